@@ -1,0 +1,1 @@
+"""What users call: the registry, loading, training, evaluation and prediction."""

@@ -1,0 +1,149 @@
+"""From a name or a path to a model with its weights."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from vitjax.api.pretrained import Pretrained
+from vitjax.api.registry import create_model, find_model, systems
+from vitjax.errors import UserError, listing
+from vitjax.models.system import System
+from vitjax.records import frozen, structure
+from vitjax.tasks import Network, Task
+from vitjax.training.workdir import is_workdir, read_record
+from vitjax.weights import Checkpoint, Importer, Tensors, open_checkpoint
+from vitjax.weights.fitting import Variables, by_name, fit
+
+
+@dataclasses.dataclass(frozen=True)
+class Stored:
+    """Weights under our names, with the model and the task settings that they were trained for.
+
+    Attributes:
+      options: the model's fields, where they differ from its variant's.
+    """
+
+    name: str
+    options: dict[str, Any]
+    settings: Any
+    tensors: Tensors
+
+    def fit_to(
+        self, network: Network, task: Task | None = None, fresh: Sequence[str] = ()
+    ) -> Variables:
+        """The weights for another model of the same kind: head swapped and positions resized."""
+        tensors = dict(self.tensors)
+        if task is not None and isinstance(self.settings, task.Settings):
+            tensors = task.inherit(tensors, self.settings)
+        return fit(tensors, network.shapes(), getattr(network.module, "resizable", {}), fresh)
+
+
+def load(
+    weights: str | os.PathLike[str],
+    model: str | None = None,
+    *,
+    checkpoint: str = "latest",
+    **options: Any,
+) -> Pretrained:
+    """A model with its weights, labels and preprocessing.
+
+    Args:
+      weights: a Hugging Face hub id, a folder or file from timm, transformers, torchvision or the
+        authors, or a workdir.
+      model: the architecture of a bare file.
+      checkpoint: a workdir's "latest" or "best".
+      **options: fields of the model to change. `num_classes` swaps the head for one of zeros;
+        `image_size` and `window` resize the position tables.
+    """
+    stored = read_stored(weights, model, checkpoint, options)
+    task_type = find_model(stored.name)[1].load("task")
+    settings = task_type.retarget(stored.settings, options)
+    task = task_type(create_model(stored.name, **stored.options | options), settings)
+    network = task.networks()["model"]
+    if options:
+        variables = stored.fit_to(network, task if settings != stored.settings else None)
+    else:
+        variables = fit(stored.tensors, network.shapes(), resizable={})
+    return Pretrained(stored.name, task, jax.device_put(variables))
+
+
+def read_stored(
+    weights: str | os.PathLike[str],
+    model: str | None = None,
+    checkpoint: Any = "latest",
+    hints: dict[str, Any] | None = None,
+    fallback: str | None = None,
+) -> Stored:
+    """Args:
+    hints: fields that the user gave, which may decide how shapes are read.
+    fallback: the model to assume for a file that does not name its own.
+    """
+    path = Path(weights).expanduser()
+    if not is_workdir(path):
+        return _import(open_checkpoint(os.fspath(weights)), model, hints or {}, fallback)
+    from vitjax.training.checkpoints import read_weights
+
+    record = read_record(path)
+    options = dict(record["model"])
+    try:
+        name, system, _ = find_model(options.pop("name"))
+    except UserError as error:
+        raise UserError(
+            f"{error} If {path} holds a system of your own, register it first."
+        ) from error
+    if model and find_model(model)[0] != name:
+        raise UserError(f"{path} holds a {name}, not a {model}.")
+    # These suited the machine that trained it.
+    options = {k: v for k, v in options.items() if k not in ("dtype", "remat", "implementation")}
+    settings = structure(record["task"], system.load("task").Settings, "task")
+    return Stored(name, options, settings, by_name(read_weights(path, checkpoint)))
+
+
+def _import(
+    checkpoint: Checkpoint, model: str | None, hints: dict[str, Any], fallback: str | None
+) -> Stored:
+    system, importer = _find_importer(checkpoint, model)
+    if model is None and (variant := importer.variant(checkpoint)) is not None:
+        name = f"{system.name}_{variant}" if variant else system.name
+    elif model or (fallback and not checkpoint.config and find_model(fallback)[1] is system):
+        name = model or fallback or ""
+    else:
+        said = checkpoint.config.get("architecture")
+        raise UserError(
+            f"{checkpoint.filename} has the tensor names of a {system.name} from {importer.format}, but "
+            + (f"{said} is not a variant that vitjax knows. " if said else "does not say which. ")
+            + "Name its architecture with --model (model= in Python), such as "
+            + f"{listing((f'{system.name}_{v}' for v in system.variants), 3)}."
+        )
+    tensors = importer.names.apply(checkpoint.tensors)
+    defaults = {f.name: f.default for f in dataclasses.fields(system.load("network"))}
+    known = defaults | dict(find_model(name)[2].options)
+    found = {k: frozen(v) for k, v in importer.options(checkpoint, tensors, known | hints).items()}
+
+    def differences(name: str) -> dict[str, Any]:
+        own = defaults | dict(find_model(name)[2].options)
+        return {key: value for key, value in found.items() if own[key] != value}
+
+    if (
+        model is None and name == system.name
+    ):  # The checkpoint gave every field: call it by the nearest variant.
+        name = min((f"{name}_{v}" for v in system.variants), key=lambda n: len(differences(n)))
+    settings = importer.task(checkpoint, known | found)
+    settings = structure(settings, system.load("task").Settings, checkpoint.filename)
+    return Stored(find_model(name)[0], differences(name), settings, tensors)
+
+
+def _find_importer(checkpoint: Checkpoint, model: str | None) -> tuple[System, Importer]:
+    candidates = [find_model(model)[1]] if model else systems().values()
+    for system in candidates:
+        for importer in system.load("importers"):
+            if importer.recognises(checkpoint):
+                return system, importer
+    raise UserError(
+        f"{checkpoint.filename} is not a checkpoint of {listing(s.name for s in candidates)} in a "
+        f"format that vitjax reads. Its tensors are {listing(checkpoint.tensors, 4)}."
+    )

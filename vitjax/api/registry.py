@@ -1,0 +1,75 @@
+"""Systems and models by name. Listing them imports no array library."""
+
+import dataclasses
+import fnmatch
+import functools
+import importlib
+import importlib.metadata
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
+import vitjax.models
+from vitjax.errors import UserError, unknown
+from vitjax.models.system import System, Variant
+from vitjax.records import frozen
+
+if TYPE_CHECKING:
+    import flax.linen as nn
+
+
+@functools.cache
+def systems() -> dict[str, System]:
+    """Every `vitjax.models.<area>.<system>.SYSTEM`, and each "vitjax.systems" entry point."""
+    found = []
+    for area in pkgutil.iter_modules(vitjax.models.__path__, "vitjax.models."):
+        if area.ispkg:
+            path = importlib.import_module(area.name).__path__
+            for module in pkgutil.iter_modules(path, f"{area.name}."):
+                found.append(importlib.import_module(module.name).SYSTEM)
+    found += [entry.load() for entry in importlib.metadata.entry_points(group="vitjax.systems")]
+    return {system.name: system for system in found}
+
+
+def register(system: System) -> System:
+    """Adds a system from outside the package. Registering its name again replaces it."""
+    taken = systems().get(system.name)
+    if taken and str(taken.network).startswith("vitjax.models."):
+        raise UserError(f"{system.name!r} is one of vitjax's own systems; choose another name.")
+    systems()[system.name] = system
+    return system
+
+
+def _models() -> dict[str, tuple[System, Variant]]:
+    return {
+        f"{system.name}_{name}": (system, variant)
+        for system in systems().values()
+        for name, variant in system.variants.items()
+    }
+
+
+def list_models(pattern: str = "*") -> list[str]:
+    """The names of the models that match a shell-style pattern, such as "swin*"."""
+    return fnmatch.filter(_models(), pattern)
+
+
+def find_model(name: str) -> tuple[str, System, Variant]:
+    """A model's full name, system and variant. A bare system name means its default variant."""
+    if system := systems().get(name):
+        name = f"{name}_{system.default or next(iter(system.variants))}"
+    if name not in (models := _models()):
+        raise unknown("model", name, [*models, *systems()])
+    return name, *models[name]
+
+
+def option_names(system: System) -> set[str]:
+    return {field.name for field in dataclasses.fields(system.load("network"))} - {"parent", "name"}
+
+
+def create_model(name: str, /, **options: Any) -> "nn.Module":
+    """A Linen module, with `options` replacing fields of the named variant."""
+    name, system, variant = find_model(name)
+    known = option_names(system)
+    for option in options.keys() - known - {"name"}:
+        raise unknown(f"{name} option", option, known)
+    fields = {**variant.options, **options}
+    return system.load("network")(**{key: frozen(value) for key, value in fields.items()})

@@ -1,0 +1,197 @@
+"""From an experiment to a finished run."""
+
+import dataclasses
+import logging
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from vitjax.api.cache import use_compilation_cache
+from vitjax.api.experiments import get_experiment, override
+from vitjax.api.loading import Stored, read_stored
+from vitjax.api.pretrained import Pretrained
+from vitjax.api.registry import create_model, find_model, option_names
+from vitjax.data.source import Source
+from vitjax.errors import UserError
+from vitjax.records import structure
+from vitjax.tasks import Task
+from vitjax.training.loop import Trainer
+from vitjax.training.optimizer import peak_rate
+from vitjax.training.settings import Experiment
+from vitjax.training.workdir import claim
+
+type Location = str | os.PathLike[str]
+
+_GALLERY = 32
+_MOST_EVALUATIONS = 100
+
+logger = logging.getLogger(__name__)
+
+
+def train(
+    experiment: Any,
+    workdir: Location | None = None,
+    *,
+    data: Location | None = None,
+    init: Location | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Pretrained:
+    """Trains, or resumes what the workdir holds, and returns the final model.
+
+    Args:
+      experiment: `system`, `system:variant`, `path/to/file.py[:variant]`, or a config.
+      workdir: by default a folder under runs/, named after the experiment.
+      data, init: the data and the initial weights, in place of the experiment's.
+      overrides: values by dotted key, such as `{"optimizer.lr": 1e-4}`.
+    """
+    use_compilation_cache()
+    named = isinstance(experiment, str | os.PathLike)
+    config = get_experiment(os.fspath(experiment)) if named else experiment
+    if workdir is None:
+        label = Path(experiment).name.replace(".py", "") if named else config["model"]["name"]
+        workdir = Path("runs", label.replace(":", "_"))
+    if re.match(r"\w+://", os.fspath(workdir)):
+        raise UserError(f"The workdir must be a local or mounted folder, not {workdir}.")
+    given = {key: os.fspath(value) for key, value in [("data", data), ("init", init)] if value}
+    config = override(config.to_dict(), {**(overrides or {}), **given})
+    trainer, stored = prepare(structure(config, Experiment))
+    task, plan, workdir = trainer.task, trainer.experiment, Path(workdir).expanduser()
+
+    record = dataclasses.asdict(plan)
+    record["data_fingerprints"] = [source.fingerprint() for source in trainer.sources]
+    with claim(workdir, record):
+        _announce(trainer, workdir)
+        state, progress = trainer.run(workdir, lambda: _initial_weights(trainer, stored))
+        if trainer.held_out is not None:
+            _draw_gallery(trainer, state.for_evaluation, trainer.held_out, workdir)
+    if progress.best is not None:
+        final = progress.metrics[task.metric]
+        logger.info(
+            "Final %s %.6g; the best was %.6g, at step %d.",
+            *(task.metric, final, progress.best, progress.best_step),
+        )
+    logger.info("The run is in %s.", workdir)
+    return Pretrained(plan.model["name"], task, state.for_evaluation["model"])
+
+
+def prepare(
+    experiment: Experiment, sources: Sequence[Source] = ()
+) -> tuple[Trainer, Stored | None]:
+    """A trainer with everything resolved that the data, weights and devices decide.
+
+    `sources` stand in for the experiment's data, to inspect a run without that data at hand.
+    """
+    options = dict(experiment.model)
+    name, system, variant = find_model(options.pop("name"))
+    task_type: type[Task] = system.load("task")
+    settings: Any = structure(experiment.task, task_type.Settings, "config.task")
+    held_out = None
+    if not sources:
+        sources, held_out = _open_data(experiment, task_type, settings)
+        if experiment.needs_init and not experiment.init:
+            raise UserError("This experiment fine-tunes: give it weights with --init.")
+
+    stored = inherited = None
+    if experiment.init:
+        stored = read_stored(experiment.init, hints=options, fallback=name)
+        inherited = stored.settings if isinstance(stored.settings, task_type.Settings) else None
+        if find_model(stored.name)[1] is system:
+            # The weights know their own arithmetic, such as which GELU they were trained with.
+            own = variant.options if stored.name != name else {}
+            carried = {k: v for k, v in stored.options.items() if k not in {*own, *_RECIPE_OPTIONS}}
+            options = carried | options
+    settings, decided = task_type.fit(settings, sources, inherited)
+    for key in decided.keys() & experiment.model.keys():
+        if experiment.model[key] != decided[key]:
+            raise UserError(
+                f"model.{key} is {experiment.model[key]}, but the data has {decided[key]}."
+            )
+    options |= decided
+
+    dtype = experiment.dtype
+    if dtype == "auto":
+        dtype = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    precision = {"dtype": dtype} if "dtype" in option_names(system) else {}
+    task = task_type(create_model(name, **precision | options), settings)
+
+    per_epoch = sum(map(len, sources)) / experiment.batch_size
+    steps = experiment.steps or max(round(experiment.epochs * per_epoch), 1)
+    epochs_apart = math.ceil(steps / per_epoch / _MOST_EVALUATIONS)
+    resolved = dataclasses.replace(
+        experiment,
+        model={"name": name, **options},
+        task=dataclasses.asdict(settings),
+        dtype=dtype,
+        steps=steps,
+        eval_every=experiment.eval_every or max(round(epochs_apart * per_epoch), 10),
+    )
+    held_out = None if held_out is None else task.adopt(held_out)
+    return Trainer(task, resolved, [task.adopt(source) for source in sources], held_out), stored
+
+
+_RECIPE_OPTIONS = ("dropout", "attention_dropout", "drop_path", "norm_group", "head_bias")
+"""Options that belong to a training recipe, so that a new run does not inherit them."""
+
+
+def _open_data(
+    experiment: Experiment, task_type: type[Task], settings: Any
+) -> tuple[list[Source], Source | None]:
+    if not experiment.data:
+        raise UserError("This experiment needs data: give it with --data.")
+    sources = []
+    for location in (experiment.data, *experiment.more_data):
+        if (source := task_type.open(location, "train", settings)) is None:
+            raise UserError(f"{location} has no training split, such as a train folder.")
+        sources.append(source)
+    held_out = task_type.open(experiment.data, "val", settings)
+    # Data that is not divided gives itself for every split, and that is not held out.
+    if held_out is None or not held_out.divided:
+        logger.info("%s has no held-out split, so the run will not be evaluated.", experiment.data)
+        held_out = None
+    return sources, held_out
+
+
+def _initial_weights(trainer: Trainer, stored: Stored | None) -> dict[str, Any]:
+    networks, plan = trainer.stepper.networks, trainer.experiment
+    given = {
+        name: read_stored(network.init).fit_to(networks[name])
+        for name, network in plan.networks.items()
+        if network.init
+    }
+    if stored:
+        given["model"] = stored.fit_to(networks["model"], trainer.task, plan.fresh)
+        stored.tensors.clear()
+    return given
+
+
+def _announce(trainer: Trainer, workdir: Path) -> None:
+    plan, examples = trainer.experiment, sum(map(len, trainer.sources))
+    assert plan.steps is not None
+    count = sum(x.size for x in jax.tree.leaves(trainer.stepper.shapes["model"].get("params")))
+    mesh = ", ".join(f"{axis} {size}" for axis, size in trainer.mesh.shape.items())
+    logger.info(
+        f"Training {plan.model['name']} ({count:,} parameters, {plan.dtype}) in {workdir}, on "
+        f"{jax.device_count()} x {jax.devices()[0].device_kind} ({mesh}).\n"
+        f"{plan.steps:,} steps of {plan.batch_size} are {plan.steps * plan.batch_size / examples:.3g} "
+        f"epochs of {examples:,} examples. The learning rate peaks at "
+        f"{peak_rate(plan.optimizer, plan.batch_size):.3g}, after "
+        f"{round(plan.optimizer.warmup * plan.steps / plan.epochs):,} steps."
+    )
+
+
+def _draw_gallery(
+    trainer: Trainer, variables: dict[str, Any], source: Source, workdir: Path
+) -> None:
+    if type(trainer.task).gallery is Task.gallery:
+        return
+    chosen = np.random.default_rng(0).permutation(len(source))[:_GALLERY].tolist()
+    raws = [source[index] for index in chosen]
+    outputs = trainer.evaluator.outputs(variables, raws, lambda raw: raw)
+    if picture := trainer.task.gallery(raws, outputs):
+        picture.save(workdir / "predictions.png")

@@ -1,0 +1,1 @@
+"""The `vitjax` command: thin wrappers round `vitjax.api`."""

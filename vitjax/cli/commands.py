@@ -1,0 +1,116 @@
+"""What each command prints. Heavy imports wait until a command needs them."""
+
+import fnmatch
+import itertools
+import json
+import textwrap
+from argparse import Namespace
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import vitjax
+from vitjax.api import experiments, registry
+from vitjax.errors import unknown
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    table = Table(*(Column(name, overflow="fold") for name in header), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(str, row))
+    table.show_header = any(header)
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.width = console.width if console.is_terminal else 200
+    console.print(table)
+
+
+def list_(options: Namespace) -> None:
+    pattern = options.pattern if set("*?[") & set(options.pattern) else f"{options.pattern}*"
+    models = [registry.find_model(name) for name in registry.list_models(pattern)]
+    if options.json:
+        for name, system, _ in models:
+            print(json.dumps({"name": name, "system": system.name, "task": system.task_name}))
+        return
+    names = fnmatch.filter(experiments.list_experiments(), pattern)
+    if not models and not names:
+        raise unknown("model or experiment", options.pattern, [*registry.systems(), "quickstart"])
+    if models:
+        _table(["model", "task", "paper"], ((n, s.task_name, s.paper or "") for n, s, _ in models))
+    if names:
+        print("\nexperiments, for `vitjax train`")
+        for _, group in itertools.groupby(names, lambda name: name.partition(":")[0]):
+            print(
+                textwrap.fill("  ".join(group), 100, initial_indent="  ", subsequent_indent="    ")
+            )
+
+
+def info(options: Namespace) -> None:
+    facts = vitjax.model_info(options.model)
+    if options.json:
+        print(json.dumps(facts))
+        return
+    published = facts["published"]
+
+    def beside(text: str, key: str) -> str:
+        return f"{text} (published: {published[key]})" if published[key] else text
+
+    rows = [
+        ("model", f"{facts['name']} ({facts['task']})"),
+        ("paper", facts["paper"]),
+        ("parameters", beside(f"{facts['params']:,}", "params")),
+        ("multiply-adds", beside(f"{facts['macs'] / 1e9:.2f}G", "macs")),
+        ("input", "x".join(map(str, facts["input_size"]))),
+        ("evidence", facts["level"]),
+    ]
+    for score in published["scores"]:
+        text = "{dataset} {metric} {value:.4g} ({setting}), from {source}".format(**score)
+        rows.append(("published", "\n".join(filter(None, [text, score["weights"]]))))
+    _table(["", ""], (row for row in rows if row[1]))
+
+
+def train(options: Namespace) -> None:
+    overrides = {key: experiments.parse_value(text) for key, text in options.overrides.items()}
+    vitjax.train(
+        options.experiment,
+        options.workdir,
+        data=options.data,
+        init=options.init,
+        overrides=overrides,
+    )
+
+
+def _load(options: Namespace) -> Any:
+    from vitjax.api.cache import use_compilation_cache
+
+    use_compilation_cache()
+    return vitjax.load(options.weights, options.model, checkpoint=options.checkpoint)
+
+
+def evaluate(options: Namespace) -> None:
+    metrics = _load(options).evaluate(options.data)
+    if options.json:
+        print(json.dumps(metrics))
+    else:
+        _table(["", ""], ((name, round(value, 5)) for name, value in metrics.items()))
+
+
+def predict(options: Namespace) -> None:
+    net = _load(options)
+    items = [item for given in options.inputs for item in net.task.expand(given)]
+    if options.out:
+        Path(options.out).mkdir(parents=True, exist_ok=True)
+    for item, result in zip(items, net.predict(items)):
+        line = {"input": item, **result.to_json()}
+        if options.out:
+            line["picture"] = str(path := _unused(Path(options.out), Path(item).stem))
+            result.picture().save(path)
+        print(json.dumps(line) if options.json else f"{item}\n{result}")
+
+
+def _unused(folder: Path, stem: str) -> Path:
+    """Never a file that exists: inputs may share a name, or be in this very folder."""
+    names = itertools.chain([f"{stem}.png"], (f"{stem}-{n}.png" for n in itertools.count(2)))
+    return next(folder / name for name in names if not (folder / name).exists())

@@ -1,0 +1,56 @@
+"""Turns a plan into batches, through Grain."""
+
+import os
+from collections.abc import Callable, Generator
+from typing import Any
+
+import grain
+import jax
+import numpy as np
+
+from vitjax.errors import UserError
+
+type Example = dict[str, Any]
+
+_CHUNK = 16
+"""Examples in one unit of work: enough to pay for its hand-over, few enough to spread a batch."""
+
+
+def stack(examples: list[Example]) -> Example:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *examples)
+
+
+def batches(
+    read: Callable[[int, range], list[Example]], steps: range, rows: range, workers: int = 0
+) -> Generator[Example]:
+    """For each step, the stacked examples of this host's `rows` of the global batch.
+
+    Args:
+      read: gives the examples of some rows at a step, and depends on nothing else.
+      workers: processes to read in. With none, threads do, one for each core.
+    """
+    chunks = [rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK)]
+
+    def work(number: int) -> Example | str:
+        step, chunk = divmod(number, len(chunks))
+        try:
+            return stack(read(steps[step], chunks[chunk]))
+        except UserError as error:  # Sent as a value: Grain would rewrap it with a traceback.
+            return str(error)
+
+    threads = 1 if workers else min(os.cpu_count() or 1, 16)
+    ahead = max(2 * len(chunks) // max(workers, 1), threads)
+    dataset = grain.MapDataset.range(len(steps) * len(chunks)).map(work)
+    stream = dataset.to_iter_dataset(grain.ReadOptions(threads, ahead))
+    if workers:
+        stream = stream.mp_prefetch(grain.MultiprocessingOptions(workers))
+    iterator = iter(stream)
+    try:
+        for _ in steps:
+            parts = [next(iterator) for _ in chunks]
+            for part in parts:
+                if isinstance(part, str):
+                    raise UserError(part)
+            yield jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+    finally:
+        iterator.close()

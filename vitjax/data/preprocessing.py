@@ -1,0 +1,110 @@
+"""Resizing and normalising as the library that trained the weights did."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, UInt8
+from PIL import Image
+
+from vitjax.errors import UserError
+from vitjax.ops.resizing import Taps, taps
+
+type Interpolation = Literal[
+    "bilinear", "bicubic", "torch_bilinear", "torch_bicubic", "tf_bilinear", "tf_area"
+]
+"""The plain names are Pillow's, which timm and torchvision's recipes use. PyTorch's 8-bit resizing
+(transformers) rounds differently. TensorFlow's (the ViT authors) does not antialias."""
+
+type Colour = tuple[float, float, float]
+IMAGENET_MEAN: Colour = (0.485, 0.456, 0.406)
+IMAGENET_STD: Colour = (0.229, 0.224, 0.225)
+_THINNEST = 16
+"""Past this aspect ratio, Pillow resizes only what the crop keeps, to bound the memory."""
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How evaluation and prediction see an image.
+
+    Attributes:
+      size: the side of the result; by default the model's `image_size`.
+      crop: the share of the shorter side that the centre crop keeps. None squashes the whole image.
+      mean, std: of pixels in [0, 1]. By default those of the initial weights, or else ImageNet's.
+    """
+
+    size: int | None = None
+    crop: float | None = 0.875
+    interpolation: Interpolation = "bicubic"
+    mean: Colour | None = None
+    std: Colour | None = None
+
+    def __post_init__(self) -> None:
+        if self.crop is not None and not 0 < self.crop <= 1:
+            raise UserError(f"crop must be above 0 and at most 1, not {self.crop}")
+
+    def frame(self, image: Image.Image, size: int) -> UInt8[np.ndarray, "size size 3"]:
+        if self.crop is None:
+            return resize_image(image, (size, size), self.interpolation)
+        short, library = int(size / self.crop + 1e-6), self.interpolation.rpartition("_")[0]
+        # Each library rounds the longer side, and the crop's corner, in its own way.
+        scaled = [side * short / min(image.size) for side in (image.height, image.width)]
+        height, width = (round(side) if library == "tf" else int(side) for side in scaled)
+        top, left = ((n - size) // 2 if library else round((n - size) / 2) for n in (height, width))
+        window = (slice(top, top + size), slice(left, left + size))
+        return resize_image(image, (height, width), self.interpolation, window)
+
+    def normalize(self, pixels: UInt8[Array, "*batch 3"]) -> Float[Array, "*batch 3"]:
+        mean, std = jnp.array(self.mean or IMAGENET_MEAN), jnp.array(self.std or IMAGENET_STD)
+        return (pixels / 255 - mean) / std
+
+
+def resize_image(
+    image: Image.Image,
+    size: tuple[int, int],
+    interpolation: Interpolation,
+    window: tuple[slice, slice] = (slice(None), slice(None)),
+) -> UInt8[np.ndarray, "height width 3"]:
+    """The part `window` (rows, columns) of the image resized to `size` (height, width)."""
+    height, width = size
+    if interpolation in ("bilinear", "bicubic"):
+        method = Image.Resampling[interpolation.upper()]
+        if max(size) <= _THINNEST * min(size):
+            return np.asarray(image.resize((width, height), method))[window]
+        (top, bottom, _), (left, right, _) = window[0].indices(height), window[1].indices(width)
+        x, y = image.width / width, image.height / height
+        box = (left * x, top * y, right * x, bottom * y)
+        return np.asarray(image.resize((right - left, bottom - top), method, box))
+
+    from scipy.sparse import csr_array
+
+    pixels = np.asarray(image)
+    for axis in (1, 0):  # Columns first, like PyTorch: it rounds between the passes.
+        old = pixels.shape[axis]
+        indices, weights = (part[window[axis]] for part in _taps(old, size[axis], interpolation))
+        rows = np.arange(0, indices.size + 1, indices.shape[1])
+        matrix = csr_array(
+            (weights.ravel(), indices.ravel(), rows), (len(indices), old), np.float32
+        )
+        lines = pixels.swapaxes(0, axis)
+        pixels = (matrix @ lines.reshape(old, -1)).reshape(-1, *lines.shape[1:]).swapaxes(0, axis)
+        if axis == 0 or interpolation.startswith("torch"):
+            pixels = (pixels + 0.5).clip(0, 255).astype(np.uint8)
+    return pixels
+
+
+def _taps(old: int, new: int, interpolation: Interpolation) -> Taps:
+    if interpolation == "tf_bilinear":
+        return taps(old, new, "bilinear")
+    if interpolation == "tf_area":  # Each source pixel counts by how much of it is covered.
+        start = np.arange(new)[:, None] * (old / new)
+        indices = start.astype(int) + np.arange(-(-old // new) + 1)
+        covered = np.minimum(indices + 1, start + old / new) - np.maximum(indices, start)
+        return np.minimum(indices, old - 1), covered.clip(0) * (new / old)
+    indices, weights = taps(
+        old, new, "bicubic" if interpolation == "torch_bicubic" else "bilinear", antialias=True
+    )
+    # PyTorch keeps the weights as 16-bit integers, with as many fractional bits as will fit.
+    unit = 2.0 ** max(bits for bits in range(23) if int(0.5 + weights.max() * 2**bits) < 2**15)
+    return indices, np.trunc(weights * unit + np.copysign(0.5, weights)) / unit

@@ -1,0 +1,45 @@
+"""What the loader needs of a data set."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+
+type Split = Literal["train", "val"]
+
+
+class Source:
+    """Examples by index, and the metadata from which batches are planned without reading them.
+
+    Attributes:
+      divided: False for data without splits, which is the same whichever split is asked for.
+    """
+
+    divided = True
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def __getitem__(self, index: int) -> Any:
+        raise NotImplementedError
+
+    def fingerprint(self) -> str:
+        """Tells this data from other data, wherever either is stored."""
+        return str(len(self))
+
+    def buckets(self) -> np.ndarray:
+        """Each example's shape bucket. A training batch comes from one bucket."""
+        return np.zeros(len(self), np.int8)
+
+    def sequences(self) -> np.ndarray:
+        """The lengths of the runs of examples, such as videos, that are evaluated in order."""
+        return np.ones(len(self), np.int64)
+
+
+def digest(parts: Iterable[Any]) -> str:
+    """A fingerprint of some bytes or contiguous arrays."""
+    state = hashlib.sha256()
+    for part in parts:
+        state.update(part)
+    return state.hexdigest()[:16]

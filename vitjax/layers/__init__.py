@@ -1,0 +1,35 @@
+"""Linen blocks that the systems share.
+
+Parameters are float32, and every layer computes in the dtype of its input. Defaults are PyTorch's
+(exact GELU, epsilon 1e-5, symmetric padding), since that is what most papers were written in.
+"""
+
+from vitjax.layers import initializers
+from vitjax.layers.attention import Attention, WindowAttention
+from vitjax.layers.backbone import Backbone, Features, valid_mask, zero_padding
+from vitjax.layers.linear import Conv, Linear
+from vitjax.layers.norms import BatchNorm, GroupNorm, LayerNorm
+from vitjax.layers.patches import PatchEmbedding, PatchMerging
+from vitjax.layers.positions import GridPositions
+from vitjax.layers.transformer import Mlp, TransformerLayer, drop_path_rates
+
+__all__ = [
+    "Attention",
+    "Backbone",
+    "BatchNorm",
+    "Conv",
+    "Features",
+    "GridPositions",
+    "GroupNorm",
+    "LayerNorm",
+    "Linear",
+    "Mlp",
+    "PatchEmbedding",
+    "PatchMerging",
+    "TransformerLayer",
+    "WindowAttention",
+    "drop_path_rates",
+    "initializers",
+    "valid_mask",
+    "zero_padding",
+]

@@ -1,0 +1,103 @@
+"""Multi-head attention: over a sequence, and inside shifted windows.
+
+Applying a model with `mutable="intermediates"` captures each attention map there as `weights`.
+"""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from vitjax.errors import UserError
+from vitjax.layers.initializers import SMALL_NORMAL, XAVIER, Scheme
+from vitjax.layers.linear import Linear
+from vitjax.ops import Windows, attention_weights, window_attention
+from vitjax.ops.attention import attend
+from vitjax.ops.dispatch import Implementation
+from vitjax.ops.window.reference import window_weights
+
+
+def capturing(module: nn.Module) -> bool:
+    return module.is_mutable_collection("intermediates") and not module.is_initializing()
+
+
+class _MultiHead(nn.Module):
+    heads: int
+    qkv_bias: bool = True
+    scheme: Scheme = XAVIER
+
+    def projections(self, width: int) -> list[Linear]:
+        if width % self.heads:
+            raise UserError(f"{self.heads} heads do not divide a width of {width}.")
+        return [
+            Linear(width, self.qkv_bias, self.scheme, name=n) for n in ("query", "key", "value")
+        ]
+
+    def output(self, x: Float[Array, "*batch heads dim"]) -> Float[Array, "*batch width"]:
+        x = x.reshape(*x.shape[:-2], -1)
+        return Linear(x.shape[-1], scheme=self.scheme, name="output")(x)
+
+
+class Attention(_MultiHead):
+    """Self-attention, or cross-attention when given a `memory`."""
+
+    dropout: float = 0.0
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Float[Array, "batch queries width"],
+        memory: Float[Array, "batch keys width"] | None = None,
+        *,
+        mask: Bool[Array, "#batch #heads #queries keys"] | None = None,
+        first: int | None = None,
+        train: bool = False,
+    ) -> Float[Array, "batch queries width"]:
+        """`mask` is True where attention is allowed. `first` answers only that many queries."""
+        memory = x if memory is None else memory
+        query, key, value = (
+            project(source).reshape(*source.shape[:-1], self.heads, -1)
+            for project, source in zip(
+                self.projections(x.shape[-1]), (x[:, :first], memory, memory)
+            )
+        )
+        weights = attention_weights(query, key, mask=mask)
+        if capturing(self):
+            self.sow("intermediates", "weights", weights)
+        return self.output(attend(nn.Dropout(self.dropout)(weights, not train), value))
+
+
+class WindowAttention(_MultiHead):
+    """Swin's attention: inside windows, with a learned bias for each relative position.
+
+    Attributes:
+      window: the side of the largest window that the bias table covers.
+    """
+
+    scheme: Scheme = SMALL_NORMAL
+    window: int = 7
+    implementation: Implementation = "auto"
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "batch height width channels"], windows: Windows, train: bool = False
+    ) -> Float[Array, "batch height width channels"]:
+        offsets = 2 * self.window - 1
+        table = self.param("bias_table", SMALL_NORMAL.kernel, (offsets, offsets, self.heads))
+        bias = windows.relative_bias(table)
+        x = windows.partition(x)
+
+        # One product for all three. They are stacked on an axis of their own, so that splitting
+        # the last axis over devices still splits by head.
+        kernels, biases = zip(*(layer.weights(x) for layer in self.projections(x.shape[-1])))
+        qkv = jnp.tensordot(x.reshape(-1, x.shape[-1]), jnp.stack(kernels, axis=1), 1)
+        if self.qkv_bias:
+            qkv += jnp.stack(biases)
+        qkv = qkv.reshape(*x.shape[:3], 3, self.heads, -1)
+
+        if capturing(self):
+            weights = window_weights(qkv, bias, windows)
+            self.sow("intermediates", "weights", weights)
+            mixed = attend(weights, qkv[:, :, :, 2])
+        else:
+            mixed = window_attention(qkv, bias, windows, implementation=self.implementation)
+        return windows.merge(self.output(mixed))

@@ -1,0 +1,95 @@
+"""The contract that lets any backbone sit under any dense head."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Int
+
+from vitjax.errors import UserError
+from vitjax.layers.positions import Resizer
+
+
+class Features(NamedTuple):
+    """One level: NHWC values, and the height and width of each image's real, top-left part."""
+
+    values: Float[Array, "batch height width channels"]
+    valid: Int[Array, "batch 2"]
+
+
+class Backbone(nn.Module, kw_only=True):
+    """Calling a backbone classifies; `features` gives its maps, and has no classifier parameters.
+
+    Attributes:
+      num_classes: 0 leaves the head out, and the call returns the pooled features.
+      image_size: the size that position tables are made for. Any input size works.
+      dtype: what to compute in. Parameters, norms, softmax and logits stay float32.
+      remat: recompute each layer in the backward pass, to save memory.
+    """
+
+    num_classes: int = 1000
+    image_size: int = 224
+    dtype: DTypeLike = "float32"
+    remat: bool = False
+
+    @property
+    def channels(self) -> tuple[int, ...]:
+        """The width of each level that `features` returns."""
+        raise NotImplementedError
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """Input pixels per cell, for each level."""
+        raise NotImplementedError
+
+    @property
+    def resizable(self) -> dict[str, Resizer]:
+        """Position tables, by a pattern of their names, and how to fit them to another size."""
+        return {}
+
+    def features(
+        self,
+        images: Float[Array, "batch height width 3"],
+        valid: Int[Array, "batch 2"] | None = None,
+        train: bool = False,
+    ) -> tuple[Features, ...]:
+        """`valid` is each image's height and width, where the batch is padded."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def pixels(self, images: Array, valid: Array | None = None) -> Array:
+        """The checked input, in the compute dtype, with zeros for padding."""
+        images = jnp.asarray(images)
+        channels_first = images.ndim == 4 and images.shape[1] == 3 and images.shape[3] > 4
+        if images.ndim != 4 or channels_first or not jnp.issubdtype(images.dtype, jnp.floating):
+            raise UserError(
+                "Images must be normalised floats of shape (batch, height, width, channels), "
+                f"not {images.dtype} of shape {images.shape}."
+            )
+        return zero_padding(images.astype(self.dtype), valid)
+
+    @nn.nowrap
+    def sizes(self, images: Array, valid: Array | None) -> Int[Array, "batch 2"]:
+        """`valid`, or the whole height and width where there is no padding."""
+        return jnp.tile(jnp.array(images.shape[1:3]), (len(images), 1)) if valid is None else valid
+
+    @nn.nowrap
+    def levels(self, maps: list[Array], images: Array, valid: Array | None) -> tuple[Features, ...]:
+        """Pairs maps of ceil(size / stride) cells with their valid sizes."""
+        return tuple(
+            Features(values, -(-self.sizes(images, valid) // stride))
+            for values, stride in zip(maps, self.strides, strict=True)
+        )
+
+
+def valid_mask(
+    x: Float[Array, "batch height width channels"], valid: Int[Array, "batch 2"]
+) -> Bool[Array, "batch height width 1"]:
+    """True on each image's real part."""
+    rows, columns = (jnp.arange(x.shape[1 + axis]) < valid[:, axis, None] for axis in (0, 1))
+    return rows[:, :, None, None] & columns[:, None, :, None]
+
+
+def zero_padding(x: Array, valid: Array | None) -> Array:
+    return x if valid is None else jnp.where(valid_mask(x, valid), x, 0)

@@ -1,0 +1,94 @@
+"""Normalisation layers. Statistics are float32 and two-pass, whatever the input's dtype."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.nn.initializers import Initializer, ones, zeros
+from jaxtyping import Array, Bool, Float
+
+from vitjax.errors import UserError
+
+
+def _standardize(x: Array, axes: tuple[int, ...], epsilon: float) -> Array:
+    x = x.astype(jnp.float32)
+    x -= x.mean(axes, keepdims=True)
+    return x * jax.lax.rsqrt(jnp.square(x).mean(axes, keepdims=True) + epsilon)
+
+
+class _Norm(nn.Module):
+    epsilon: float = 1e-5
+    scale_init: Initializer = ones
+
+    def affine(self, channels: int) -> tuple[Array, Array]:
+        scale = self.param("scale", self.scale_init, (channels,), "float32")
+        return scale, self.param("bias", zeros, (channels,), "float32")
+
+
+class LayerNorm(_Norm):
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch channels"]) -> Float[Array, "*batch channels"]:
+        scale, bias = self.affine(x.shape[-1])
+        return (_standardize(x, (-1,), self.epsilon) * scale + bias).astype(x.dtype)
+
+
+class GroupNorm(_Norm):
+    groups: int = 32
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch *map channels"]) -> Array:
+        scale, bias = self.affine(x.shape[-1])
+        grouped = x.reshape(len(x), -1, self.groups, x.shape[-1] // self.groups)
+        y = _standardize(grouped, (1, 3), self.epsilon).reshape(x.shape)
+        return (y * scale + bias).astype(x.dtype)
+
+
+class BatchNorm(_Norm):
+    """PyTorch's batch norm, whose running variance is the unbiased one.
+
+    Attributes:
+      momentum: the share of each batch in the running statistics.
+      frozen: never uses the batch's statistics. Scale and bias then live in `batch_stats`, out of
+        reach of gradients and weight decay.
+      group: examples that share statistics, for recipes that had them per device. By default they
+        span the global batch.
+    """
+
+    momentum: float = 0.1
+    frozen: bool = False
+    group: int | None = None
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Float[Array, "batch *map channels"],
+        mask: Bool[Array, "batch *map 1"] | None = None,
+        *,
+        train: bool = False,
+    ) -> Float[Array, "batch *map channels"]:
+        channels = x.shape[-1]
+        mean = self.variable("batch_stats", "mean", jnp.zeros, channels)
+        variance = self.variable("batch_stats", "variance", jnp.ones, channels)
+        if self.frozen:
+            scale = self.variable("batch_stats", "scale", jnp.ones, channels).value
+            bias = self.variable("batch_stats", "bias", jnp.zeros, channels).value
+        else:
+            scale, bias = self.affine(channels)
+        if self.frozen or not train:
+            gain = scale * jax.lax.rsqrt(variance.value + self.epsilon)
+            return (x * gain + (bias - mean.value * gain)).astype(x.dtype)
+
+        group = min(self.group or len(x), len(x))
+        if len(x) % group:
+            raise UserError(f"Batch norm groups of {group} do not divide a batch of {len(x)}.")
+        y = x.astype(jnp.float32).reshape(len(x) // group, -1, channels)
+        real = None if mask is None else mask.reshape(len(y), -1, 1)
+        count = y.shape[1] if real is None else real.sum(1, keepdims=True)
+        centre = y.sum(1, keepdims=True, where=real) / jnp.maximum(count, 1)
+        y -= centre
+        squares = jnp.square(y).sum(1, keepdims=True, where=real)
+        if not self.is_initializing():
+            unbiased = squares / jnp.maximum(count - 1, 1)
+            for running, seen in ((mean, centre), (variance, unbiased)):
+                running.value += self.momentum * (seen.mean((0, 1)) - running.value)
+        y *= scale * jax.lax.rsqrt(squares / jnp.maximum(count, 1) + self.epsilon)
+        return (y + bias).reshape(x.shape).astype(x.dtype)

@@ -1,0 +1,1 @@
+"""Image backbones, each of which is also a classifier."""

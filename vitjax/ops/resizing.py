@@ -1,0 +1,98 @@
+"""Resizing that agrees with `torch.nn.functional.interpolate`.
+
+`jax.image.resize` does not: it has another bicubic kernel, another nearest pixel, no aligned
+corners, and antialiases unasked. Each axis here is a fixed table of source pixels and weights.
+"""
+
+from typing import Literal
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+type Method = Literal["nearest", "bilinear", "bicubic", "area"]
+type Taps = tuple[np.ndarray, np.ndarray]
+"""Source indices and their weights, both (outputs, taps)."""
+
+_MOST_GATHERS = 4
+
+
+def resize(
+    x: Float[Array, "*batch height width channels"],
+    size: tuple[int, int],
+    method: Method = "bilinear",
+    *,
+    align_corners: bool = False,
+    antialias: bool = False,
+) -> Float[Array, "*batch new_height new_width channels"]:
+    """Resizes to `size` (height, width). "area" is adaptive average pooling."""
+    x = jnp.asarray(x)
+    if method != "nearest" and not jnp.issubdtype(x.dtype, jnp.floating):
+        raise TypeError(f"{method} resizing needs floating-point input, not {x.dtype}")
+    for axis, new in zip((-3, -2), size):
+        if x.shape[axis] != new:
+            x = _resample(x, axis, taps(x.shape[axis], new, method, align_corners, antialias))
+    return x
+
+
+def adaptive_average_pool(
+    x: Float[Array, "*batch height width channels"], size: tuple[int, int]
+) -> Float[Array, "*batch new_height new_width channels"]:
+    """Averages over bins that overlap where the size does not divide."""
+    return resize(x, size, "area")
+
+
+def _resample(x: Array, axis: int, table: Taps) -> Array:
+    indices, weights = table
+    if indices.shape[1] == 1:
+        return jnp.take(x, indices[:, 0], axis, mode="clip")
+    if indices.shape[1] <= _MOST_GATHERS:
+        columns = weights.T.astype(np.float32).reshape(*weights.T.shape, *[1] * (-axis - 1))
+        terms = [jnp.take(x, i, axis, mode="clip") * w for i, w in zip(indices.T, columns)]
+        return sum(terms[1:], terms[0]).astype(x.dtype)
+    matrix = np.zeros((len(indices), x.shape[axis]), np.float32)
+    np.add.at(matrix, (np.arange(len(indices))[:, None], indices), weights)
+    mixed = jnp.tensordot(matrix, x, (1, axis), precision="highest")
+    return jnp.moveaxis(mixed, 0, axis).astype(x.dtype)
+
+
+def taps(
+    old: int, new: int, method: Method, align_corners: bool = False, antialias: bool = False
+) -> Taps:
+    """The table that takes one axis from `old` pixels to `new`."""
+    if method not in ("nearest", "bilinear", "bicubic", "area"):
+        raise ValueError(f"Unknown resizing method {method!r}")
+    if align_corners and antialias:
+        raise ValueError("Antialiasing is not defined for aligned corners.")
+    output = np.arange(new)[:, None]
+    if method == "nearest":
+        # In float32, like PyTorch: exact arithmetic picks another pixel at some sizes.
+        source = (output.astype(np.float32) * (np.float32(old) / np.float32(new))).astype(int)
+        return np.minimum(source, old - 1), np.ones((new, 1))
+    if method == "area":
+        start, stop = output * old // new, -(-(output + 1) * old // new)
+        indices = start + np.arange((stop - start).max())
+        return np.minimum(indices, old - 1), (indices < stop) / (stop - start)
+
+    if align_corners:
+        centre = output * ((old - 1) / max(new - 1, 1))
+    else:
+        centre = (output + 0.5) * (old / new) - 0.5
+    stretch = max(old / new, 1.0) if antialias else 1.0
+    reach = int(np.ceil(stretch * (1 if method == "bilinear" else 2)))
+    indices = np.floor(centre).astype(int) + np.arange(1 - reach, reach + 1)
+    distance = np.abs(indices - centre) / stretch
+    if method == "bilinear":
+        weights = np.maximum(1 - distance, 0)
+    else:
+        weights = _cubic(distance, a=-0.5 if antialias else -0.75)
+    if antialias:  # Pillow's rule: drop what lies outside, instead of repeating the edge.
+        weights *= (indices >= 0) & (indices < old)
+        weights /= weights.sum(1, keepdims=True)
+    return np.clip(indices, 0, old - 1), weights
+
+
+def _cubic(t: np.ndarray, a: float) -> np.ndarray:
+    inner = ((a + 2) * t - (a + 3)) * t * t + 1
+    outer = a * (((t - 5) * t + 8) * t - 4)
+    return np.where(t <= 1, inner, np.where(t < 2, outer, 0))

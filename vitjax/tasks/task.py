@@ -1,0 +1,160 @@
+"""The interface between a system and the one trainer, evaluator and predictor."""
+
+import io
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from vitjax.data.source import Source, Split
+from vitjax.tasks.objective import Objective, Scope
+from vitjax.weights import Tensors
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+type Batch = dict[str, Any]
+"""Arrays whose first axis is the example. The loader adds `index`; outside training also `real`,
+False for padding, and `first`, True where a sequence starts."""
+
+
+class Network(NamedTuple):
+    """A module, and the shapes of arguments that create all of its variables."""
+
+    module: nn.Module
+    inputs: tuple[Any, ...]
+
+    def init(self, key: Array) -> dict[str, Any]:
+        return self.module.init(key, *jax.tree.map(jnp.zeros_like, self.inputs))
+
+    def shapes(self) -> dict[str, Any]:
+        return jax.eval_shape(lambda: self.init(jax.random.key(0)))
+
+
+class Result:
+    """One prediction. It draws itself in a notebook."""
+
+    def to_json(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def picture(self) -> "Image.Image":
+        raise NotImplementedError
+
+    def _repr_png_(self) -> bytes:
+        file = io.BytesIO()
+        self.picture().save(file, "png")
+        return file.getvalue()
+
+
+class Task[S]:
+    """A job, for one model. Methods that take a `Scope` or a key run on the device, under jit.
+
+    Attributes:
+      Settings: a dataclass with a default for every field. It is an experiment's `config.task`,
+        and is stored with the weights.
+      metric: the key of `summarize` that picks the best checkpoint.
+    """
+
+    Settings: ClassVar[type]
+    metric: ClassVar[str]
+    higher_is_better: ClassVar[bool] = True
+
+    def __init__(self, model: nn.Module, settings: S) -> None:
+        self.model, self.settings = model, settings
+
+    # Data
+
+    @classmethod
+    def open(cls, location: str, split: Split, settings: S) -> Source | None:
+        """A split of the data, or None if it has no such split."""
+        raise NotImplementedError
+
+    @classmethod
+    def fit(
+        cls, settings: S, sources: Sequence[Source], inherited: S | None
+    ) -> tuple[S, dict[str, Any]]:
+        """The settings and model options that the training data and the initial weights decide."""
+        return settings, {}
+
+    @classmethod
+    def retarget(cls, settings: S, options: dict[str, Any]) -> S:
+        """Stored settings, for a model that is loaded with these options changed."""
+        return settings
+
+    def adopt(self, source: Source) -> Source:
+        """The source with its labels in this model's numbering."""
+        return source
+
+    def training_example(self, raw: Any, rng: np.random.Generator) -> Batch:
+        return self.example(raw)
+
+    def example(self, raw: Any) -> Batch:
+        """One example as evaluation and prediction see it: arrays of fixed shapes."""
+        raise NotImplementedError
+
+    # Training
+
+    def networks(self) -> dict[str, Network]:
+        """The main one is "model". Others, such as a critic or a teacher, exist only to train it."""
+        raise NotImplementedError
+
+    def objectives(self) -> Sequence[Objective]:
+        raise NotImplementedError
+
+    def augment(self, batch: Batch, key: Array) -> Batch:
+        """Sees the whole batch, before it is split for gradient accumulation."""
+        return batch
+
+    def inherit(self, tensors: Tensors, previous: S) -> Tensors:
+        """Refits the head of weights that were trained with other settings."""
+        return tensors
+
+    def survey(self, scope: Scope, batch: Batch) -> Any:
+        """Sums over a batch's real rows, for a pass without gradients before the first step."""
+        return None
+
+    def settle(self, variables: dict[str, Any], totals: Any) -> dict[str, Any]:
+        """The variables to start from, by network, given `survey` summed over the training data."""
+        return variables
+
+    # Evaluation and prediction
+
+    def infer(self, scope: Scope, batch: Batch) -> Any:
+        """The decoded outputs."""
+        raise NotImplementedError
+
+    def begin(self, scope: Scope, batch: Batch) -> Any:
+        """The state that each row would carry if its sequence started here."""
+        return None
+
+    def advance(self, scope: Scope, batch: Batch, state: Any) -> tuple[Any, Any]:
+        """`infer` for tasks that carry state along a sequence: the outputs and the next state."""
+        return self.infer(scope, batch), state
+
+    def measure(self, outputs: Any, batch: Batch) -> Batch:
+        """What the metric needs to know of each example."""
+        raise NotImplementedError
+
+    def summarize(self, measures: Batch, source: Source) -> dict[str, float]:
+        """The metrics, from every example's `measure` in the source's order. By default, means."""
+        return {name: float(np.mean(values, dtype=float)) for name, values in measures.items()}
+
+    def expand(self, item: Any) -> list[Any]:
+        """The inputs that one of the user's stands for, such as the files in a folder."""
+        return [item]
+
+    def read(self, item: Any) -> Any:
+        """A user's input, as `example` takes it."""
+        return item
+
+    def result(self, item: Any, outputs: Any) -> Result:
+        """From one example's row of the outputs."""
+        raise NotImplementedError
+
+    def gallery(self, raws: Sequence[Any], outputs: Sequence[Any]) -> "Image.Image | None":
+        """One picture of some held-out examples, which training leaves in the workdir."""
+        return None

@@ -1,0 +1,119 @@
+"""Running a task without gradients: over a data set, or over a user's inputs."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Generator, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from tqdm.auto import tqdm
+
+from vitjax.data.loader import batches
+from vitjax.data.sampling import evaluation_plan
+from vitjax.data.source import Source
+from vitjax.errors import UserError
+from vitjax.tasks import Batch, Scope, Task
+from vitjax.training import sharding
+
+type Variables = dict[str, Any]
+
+
+class _Items(Source):
+    def __init__(self, items: Sequence[Any], read: Callable[[Any], Any]) -> None:
+        self._items, self._read = items, read
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._read(self._items[index])
+
+
+class Evaluator:
+    """Holds the compiled passes. Each example counts once, on any number of devices."""
+
+    def __init__(
+        self, task: Task, mesh: Mesh, batch_size: int | None = None, workers: int = 0
+    ) -> None:
+        self.task, self.mesh, self.workers = task, mesh, workers
+        self._modules = {name: network.module for name, network in task.networks().items()}
+        # A CPU is fastest while the activations fit its cache.
+        per_device = 4 if jax.default_backend() == "cpu" else 64
+        self.batch_size = batch_size or per_device * sharding.batch_shards(mesh)
+        everywhere = sharding.replicated(mesh)
+        self._step = jax.jit(self._advance, static_argnums=0, out_shardings=(everywhere, None))
+
+    def evaluate(self, variables: Variables, source: Source) -> dict[str, float]:
+        measures = self._collect(True, variables, source, self.batch_size)
+        return {"examples": len(source), **self.task.summarize(measures, source)}
+
+    def outputs(
+        self, variables: Variables, items: Sequence[Any], read: Callable[[Any], Any]
+    ) -> list[Any]:
+        """Each item's row of the outputs. Batches are powers of two, so few sizes ever compile."""
+        size = min(self.batch_size, 1 << (len(items) - 1).bit_length())
+        outputs = self._collect(False, variables, _Items(items, read), size)
+        return [jax.tree.map(lambda x, i=i: x[i], outputs) for i in range(len(items))]
+
+    def survey(self, variables: Variables, sources: Sequence[Source]) -> Any:
+        """`Task.survey`, summed over the sources."""
+        survey = jax.jit(lambda variables, batch: self.task.survey(self._scope(variables), batch))
+        sums = (
+            survey(variables, batch)
+            for source in sources
+            for batch in self._batches(source, self.batch_size)[1]
+        )
+        with jax.set_mesh(self.mesh):
+            return functools.reduce(partial(jax.tree.map, jnp.add), sums)
+
+    def _scope(self, variables: Variables) -> Scope:
+        return Scope(self._modules, variables, jax.random.key(0))
+
+    def _advance(self, measure: bool, variables: Variables, batch: Batch, state: Any) -> Any:
+        scope = self._scope(variables)
+        fresh = self.task.begin(scope, batch)
+        if state is not None:
+            restart = jax.vmap(lambda first, *both: jax.tree.map(partial(jnp.where, first), *both))
+            fresh = restart(batch["first"], fresh, state)
+        outputs, state = self.task.advance(scope, batch, fresh)
+        finite = [jnp.isfinite(x).reshape(len(x), -1).all(1) for x in jax.tree.leaves(outputs)]
+        rows = self.task.measure(outputs, batch) if measure else outputs
+        return (rows, jnp.stack(finite).all(0)), state
+
+    def _collect(self, measure: bool, variables: Variables, source: Source, size: int) -> Any:
+        indices, stream = self._batches(source, size)
+        results, state = [], None
+        progress = tqdm(stream, "evaluating", len(indices), leave=False, delay=3, disable=None)
+        with jax.set_mesh(self.mesh), contextlib.closing(stream):
+            for batch in progress:
+                result, state = self._step(measure, variables, batch, state)
+                results.append(result)
+                if len(results) > 1:  # Stay one batch ahead of the device, and no more.
+                    results[-2] = jax.device_get(results[-2])
+        order = np.argsort(indices, axis=None)[-len(source) :]
+        rows, finite = jax.tree.map(lambda *parts: np.concatenate(parts)[order], *results)
+        if not finite.all():
+            raise UserError(f"The model's output for example {finite.argmin()} is not finite.")
+        return rows
+
+    def _batches(self, source: Source, size: int) -> tuple[np.ndarray, Generator[Batch]]:
+        shards, task = sharding.batch_shards(self.mesh), self.task
+        size = -(-size // shards) * shards
+        indices, first = evaluation_plan(source, size)
+
+        def read(step: int, rows: range) -> list[Batch]:
+            # Padding repeats a real example, which is read once.
+            wanted = [int(i if i >= 0 else indices[step].max()) for i in indices[step, rows]]
+            examples = {i: task.example(source[i]) for i in set(wanted)}
+            return [
+                {**examples[i], "index": i, "real": indices[step, r] >= 0, "first": first[step, r]}
+                for i, r in zip(wanted, rows)
+            ]
+
+        rows = sharding.local_rows(self.mesh, size)
+        stream = batches(read, range(len(indices)), rows, self.workers)
+        return indices, (sharding.to_devices(batch, self.mesh, size) for batch in stream)

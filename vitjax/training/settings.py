@@ -1,0 +1,125 @@
+"""An experiment, typed. docs/experiments.md describes every key."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from vitjax.errors import UserError
+
+type Algorithm = Literal["adamw", "adam", "sgd"]
+
+
+def _at_least(record: object, least: float, *names: str) -> None:
+    for name in names:
+        value = getattr(record, name)
+        if value is not None and not value >= least:
+            raise UserError(f"{name} must be at least {least}, not {value}")
+
+
+@dataclass(frozen=True)
+class Group:
+    """Parameters whose names `match` a regular expression, and how they differ from the rest.
+
+    Where groups overlap, their `lr_scale`s multiply, and their other settings must agree.
+    """
+
+    match: str
+    lr_scale: float = 1.0
+    weight_decay: float | None = None
+    algorithm: Algorithm | None = None
+    frozen: bool = False
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """Durations are in epochs, and rates other than `lr` are shares of it.
+
+    Attributes:
+      lr_batch: the batch size that `lr` is for. Other sizes scale it by `lr_scaling`.
+      weight_decay: decoupled for "adamw", and added to the gradient otherwise; all as in PyTorch.
+      clip: the largest global norm of the gradient.
+      decay: the factor at each of the "step" schedule's `milestones`, and at each plateau.
+      patience: evaluations without a new best that are let pass before the rate decays.
+    """
+
+    algorithm: Algorithm = "adamw"
+    lr: float = 1e-3
+    lr_batch: int | None = None
+    lr_scaling: Literal["linear", "sqrt"] = "linear"
+    schedule: Literal["cosine", "linear", "step", "constant"] = "cosine"
+    warmup: float = 0.0
+    warmup_from: float = 0.0
+    floor: float = 0.0
+    milestones: tuple[float, ...] = ()
+    decay: float = 0.1
+    patience: int | None = None
+    weight_decay: float = 0.0
+    clip: float | None = None
+    betas: tuple[float, float] = (0.9, 0.999)
+    epsilon: float = 1e-8
+    momentum: float = 0.9
+    nesterov: bool = False
+    momentum_dtype: Literal["float32", "bfloat16"] = "float32"
+    groups: dict[str, Group] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _at_least(self, 0, "lr", "warmup", "weight_decay", "clip", "patience")
+        _at_least(self, 1, "lr_batch")
+
+
+@dataclass(frozen=True)
+class Auxiliary:
+    """A network besides the model: a critic has an optimiser, and a teacher has weights."""
+
+    optimizer: Optimizer | None = None
+    init: str | None = None
+
+
+@dataclass(frozen=True)
+class MeshShape:
+    """Devices along each axis. Those that are left over go to plain data parallelism."""
+
+    fsdp: int = 1
+    tensor: int = 1
+
+    def __post_init__(self) -> None:
+        _at_least(self, 1, "fsdp", "tensor")
+
+
+@dataclass(frozen=True)
+class Experiment:
+    model: dict[str, Any] = field(default_factory=dict)
+    task: dict[str, Any] = field(default_factory=dict)
+    optimizer: Optimizer = field(default_factory=Optimizer)
+    networks: dict[str, Auxiliary] = field(default_factory=dict)
+    data: str | None = None
+    more_data: tuple[str, ...] = ()
+    data_weights: tuple[float, ...] = ()
+    repeats: int = 1
+    init: str | None = None
+    needs_init: bool = False
+    fresh: tuple[str, ...] = ()
+    epochs: float = 1.0
+    steps: int | None = None
+    batch_size: int = 128
+    seed: int = 0
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    ema: float | None = None
+    accumulate: int = 1
+    mesh: MeshShape = field(default_factory=MeshShape)
+    workers: int = 0
+    log_every: int = 50
+    eval_every: int | None = None
+    checkpoint_every: int = 1000
+
+    def __post_init__(self) -> None:
+        _at_least(self, 1, "steps", "batch_size", "repeats", "accumulate")
+        _at_least(self, 1, "log_every", "eval_every", "checkpoint_every")
+        _at_least(self, 0, "seed", "workers")
+        if not self.epochs > 0:
+            raise UserError(f"epochs must be above 0, not {self.epochs}")
+        if self.ema is not None and not 0 < self.ema < 1:
+            raise UserError(f"ema must be between 0 and 1, not {self.ema}")
+        if self.data_weights and (
+            len(self.data_weights) != 1 + len(self.more_data) or min(self.data_weights) <= 0
+        ):
+            raise UserError("data_weights needs a positive weight for data and each of more_data")

@@ -1,0 +1,109 @@
+"""Finding a checkpoint on disk or on the hub, and reading its tensors and descriptions."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes  # noqa: F401  Teaches NumPy, and so safetensors, bfloat16.
+import numpy as np
+
+from vitjax.errors import UserError
+from vitjax.records import read_json
+from vitjax.weights.names import NameMap, Tensors
+from vitjax.weights.torch_file import read_torch_file
+
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Tensors under their own names, with the config.json and preprocessor_config.json, if any."""
+
+    tensors: Tensors
+    filename: str = ""
+    config: dict[str, Any] = field(default_factory=dict)
+    preprocessor: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Importer:
+    """How one system reads one library's checkpoints.
+
+    Attributes:
+      signature: a regular expression that matches the format's tensor names, one to a line.
+      variant: the variant that the checkpoint says it is; "" if `options` says it all, and None if
+        the user must name it.
+      options: the network's fields that the checkpoint decides. It is given the checkpoint, the
+        renamed tensors, and the fields that are known already.
+      task: likewise the task's settings: labels and preprocessing.
+    """
+
+    format: str
+    signature: str
+    names: NameMap
+    variant: Callable[[Checkpoint], str | None]
+    options: Callable[[Checkpoint, Tensors, dict[str, Any]], dict[str, Any]]
+    task: Callable[[Checkpoint, dict[str, Any]], dict[str, Any]]
+
+    def recognises(self, checkpoint: Checkpoint) -> bool:
+        return bool(re.search(self.signature, "\n".join(sorted(checkpoint.tensors)), re.MULTILINE))
+
+
+def open_checkpoint(location: str) -> Checkpoint:
+    """Reads a file, a folder saved by timm or transformers, or a Hugging Face hub repository."""
+    path = Path(location).expanduser()
+    if path.is_dir():
+        file = next((path / name for name in _WEIGHT_FILES if (path / name).is_file()), None)
+        if file is None:
+            raise UserError(f"{path} is not a workdir, and has no {' or '.join(_WEIGHT_FILES)}.")
+        path = file
+    elif not path.exists():
+        path = _download(location)
+    described = [
+        read_json(file) if path.name in _WEIGHT_FILES and file.is_file() else {}
+        for file in (path.with_name("config.json"), path.with_name("preprocessor_config.json"))
+    ]
+    return Checkpoint(read_tensors(path), path.name, *described)
+
+
+def read_tensors(path: Path) -> Tensors:
+    try:
+        if path.suffix == ".safetensors":
+            from safetensors.numpy import load_file
+
+            tensors = load_file(path)
+        elif path.suffix == ".npz":
+            with np.load(path, allow_pickle=False) as archive:
+                tensors = dict(archive)
+        else:
+            tensors = read_torch_file(path)
+    except Exception as error:  # A damaged pickle can raise almost anything.
+        raise UserError(f"Cannot read weights from {path}: {error}") from error
+    if not tensors:
+        raise UserError(f"{path} holds no tensors.")
+    return tensors
+
+
+def _download(repository: str) -> Path:
+    suffixes = (".safetensors", ".npz", ".pth", ".pt", ".bin", ".tar")
+    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", repository) or repository.endswith(suffixes):
+        raise UserError(f"No such file or folder: {repository}")
+    from huggingface_hub import errors, hf_hub_download
+
+    def fetch(name: str) -> Path:
+        return Path(hf_hub_download(repository, name))
+
+    try:
+        if "architecture" not in read_json(fetch("config.json")):  # Only timm's has this key.
+            fetch("preprocessor_config.json")
+        try:
+            return fetch(_WEIGHT_FILES[0])
+        except errors.EntryNotFoundError:
+            return fetch(_WEIGHT_FILES[1])
+    except (OSError, errors.EntryNotFoundError, errors.HFValidationError) as error:
+        raise UserError(
+            f"{repository} is not a local path, and the Hugging Face hub did not supply it: "
+            + str(error).splitlines()[0]
+        ) from error
