@@ -14,19 +14,21 @@ def get_config() -> Any:
     config = vitjax.default_config(
         "swin_tiny",
         image_size=16,
-        patch=2,
-        window=4,
-        width=32,
+        patch=8,
+        patch_stride=4,
+        patch_padding="same",
+        window=2,
+        width=48,
         depths=(2, 2),
         heads=(2, 4),
         mlp_ratio=2,
         drop_path=0.0,
     )
     config.data = "sklearn:digits"
-    config.epochs = 30
-    config.batch_size = 64
+    config.epochs = 25
+    config.batch_size = 32
     config.log_every = 10
-    config.eval_every = 75
+    config.eval_every = 90
 
     config.optimizer.lr = 2e-3
     config.optimizer.warmup = 3

@@ -1,10 +1,12 @@
 """Between typed settings (dataclasses) and the plain dictionaries of configs and JSON files."""
 
 import json
+import numbers
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from vitjax.errors import UserError
 
@@ -13,15 +15,48 @@ def structure[T](data: Mapping[str, Any], record: type[T], where: str = "config"
     """Builds the dataclass `record`, refusing unknown keys and values of the wrong type."""
     import cattrs
 
+    converter = cattrs.Converter(forbid_extra_keys=True)
+    # By default cattrs would cast: "no" to True, 2.5 to 2, and a string to a tuple of its letters.
+    for kind in (bool, int, float, str):
+        converter.register_structure_hook(kind, _scalar)
+    converter.register_structure_hook_factory(_is_tuple, _tuple_hook)
     try:
-        return cattrs.Converter(forbid_extra_keys=True).structure(data, record)
+        return converter.structure(data, record)
     except cattrs.BaseValidationError as error:
         problems = cattrs.transform_error(error, where, _describe)
         raise UserError("; ".join(problems)) from error
 
 
+def _scalar(value: Any, kind: type) -> Any:
+    number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if isinstance(value, kind) or (
+        number and (kind is float or (kind is not str and kind(value) == value))
+    ):
+        return kind(value)
+    raise ValueError(f"expected {kind.__name__}, not {value!r}")
+
+
+def _is_tuple(kind: Any) -> bool:
+    return get_origin(kind) is tuple and get_args(kind)[-1] is ...
+
+
+def _tuple_hook(kind: Any, converter: Any) -> Any:
+    """A single value stands for a tuple of one."""
+    return lambda value, _: tuple(
+        converter.structure(item, get_args(kind)[0])
+        for item in (value if isinstance(value, list | tuple) else [value])
+    )
+
+
 def _describe(error: BaseException, _expected: type | None) -> str:
     return f"missing {error}" if isinstance(error, KeyError) else str(error)
+
+
+def check_pattern(pattern: str) -> None:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise UserError(f"{pattern!r} is not a regular expression ({error})") from error
 
 
 def frozen(value: Any) -> Any:

@@ -5,6 +5,7 @@ import fnmatch
 import functools
 import importlib
 import importlib.metadata
+import numbers
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
@@ -65,11 +66,23 @@ def option_names(system: System) -> set[str]:
     return {field.name for field in dataclasses.fields(system.load("network"))} - {"parent", "name"}
 
 
+def _kind(value: Any) -> str | None:
+    if isinstance(value, bool):
+        return "true or false"
+    if isinstance(value, numbers.Real):
+        return "a number"
+    return "a tuple" if isinstance(value, tuple | list) else None
+
+
 def create_model(name: str, /, **options: Any) -> "nn.Module":
     """A Linen module, with `options` replacing fields of the named variant."""
     name, system, variant = find_model(name)
     known = option_names(system)
     for option in options.keys() - known - {"name"}:
         raise unknown(f"{name} option", option, known)
+    defaults = {field.name: field.default for field in dataclasses.fields(system.load("network"))}
+    for option, value in options.items():
+        if (kind := _kind(defaults[option])) and value is not None and _kind(value) != kind:
+            raise UserError(f"The {name} option {option} takes {kind}, not {value!r}.")
     fields = {**variant.options, **options}
     return system.load("network")(**{key: frozen(value) for key, value in fields.items()})

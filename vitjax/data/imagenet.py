@@ -9,7 +9,7 @@ import gzip
 from importlib import resources
 
 _HEAD_SIZES = (1000, 21841, 21843)
-"""The table has a column for each: ILSVRC, the 22k set in Swin's order, and Google's 21k set."""
+"""The table has a column for each: ILSVRC, the autumn 2011 release, and Google's 21k set."""
 
 
 @functools.cache

@@ -48,18 +48,16 @@ def open_labelled(location: str, split: Split) -> LabelledImages | None:
         for names_file in _CIFAR:
             if (folder / names_file).is_file():
                 return _cifar(folder / names_file, split)
-    if any(name in folders for name in SPLIT_NAMES["train"] + SPLIT_NAMES["val"]):
+    splits = {name for names in SPLIT_NAMES.values() for name in names} & folders.keys()
+    # A data set of vehicles may well have a class called "train". That holds no folders.
+    if splits and (splits == folders.keys() or any(_holds_classes(folders[n]) for n in splits)):
         chosen = next((folders[name] for name in SPLIT_NAMES[split] if name in folders), None)
-        # A data set of objects may well have a class called "train". That holds no folders.
-        if len(folders) < 4 or any(
-            _holds_classes(folders.get(n)) for n in ("train", "val", "test")
-        ):
-            return None if chosen is None else ImageFolder(chosen)
+        return None if chosen is None else ImageFolder(chosen)
     return ImageFolder(root, divided=False)
 
 
-def _holds_classes(folder: Path | None) -> bool:
-    return folder is not None and any(entry.is_dir() for entry in _visible(folder))
+def _holds_classes(folder: Path) -> bool:
+    return any(entry.is_dir() for entry in _visible(folder))
 
 
 def _visible(folder: str | os.PathLike[str]) -> list[os.DirEntry[str]]:

@@ -27,9 +27,11 @@ class Draw(NamedTuple):
 type Operation = Callable[[Image.Image, Draw], Image.Image]
 
 
-def _affine(image: Image.Image, draw: Draw, entry: int, amount: float) -> Image.Image:
+def _affine(
+    image: Image.Image, draw: Draw, entry: int, amount: float, unit: int = 1
+) -> Image.Image:
     matrix = [1.0, 0.0, 0.0, 0.0, 1.0, 0.0]
-    matrix[entry] = draw.sign * draw.level * amount
+    matrix[entry] = draw.sign * draw.level * amount * unit
     return image.transform(image.size, Image.Transform.AFFINE, matrix, **draw.geometry)
 
 
@@ -80,8 +82,8 @@ OPERATIONS: dict[Policy, dict[str, Operation]] = {
         **_enhancements(lambda d: max(0.1, 1 + 0.9 * d.level * d.sign)),
         "posterize": lambda image, d: _keep_bits(image, max(4 - int(4 * d.level), 0)),
         "solarize": lambda image, d: ImageOps.solarize(image, max(256 - int(256 * d.level), 0)),
-        "translate_x": lambda image, d: _affine(image, d, 2, 0.45 * image.width),
-        "translate_y": lambda image, d: _affine(image, d, 5, 0.45 * image.height),
+        "translate_x": lambda image, d: _affine(image, d, 2, 0.45, image.width),
+        "translate_y": lambda image, d: _affine(image, d, 5, 0.45, image.height),
     },
     "big_vision": {
         **_SHARED,

@@ -80,7 +80,7 @@ class BatchNorm(_Norm):
         group = min(self.group or len(x), len(x))
         if len(x) % group:
             raise UserError(f"Batch norm groups of {group} do not divide a batch of {len(x)}.")
-        y = x.astype(jnp.float32).reshape(len(x) // group, -1, channels)
+        y = jnp.asarray(x, jnp.float32).reshape(len(x) // group, -1, channels)
         real = None if mask is None else mask.reshape(len(y), -1, 1)
         count = y.shape[1] if real is None else real.sum(1, keepdims=True)
         centre = y.sum(1, keepdims=True, where=real) / jnp.maximum(count, 1)

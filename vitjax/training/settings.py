@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from vitjax.errors import UserError
+from vitjax.records import check_pattern
 
 type Algorithm = Literal["adamw", "adam", "sgd"]
 
@@ -27,6 +28,9 @@ class Group:
     weight_decay: float | None = None
     algorithm: Algorithm | None = None
     frozen: bool = False
+
+    def __post_init__(self) -> None:
+        check_pattern(self.match)
 
 
 @dataclass(frozen=True)
@@ -115,6 +119,8 @@ class Experiment:
         _at_least(self, 1, "steps", "batch_size", "repeats", "accumulate")
         _at_least(self, 1, "log_every", "eval_every", "checkpoint_every")
         _at_least(self, 0, "seed", "workers")
+        for pattern in self.fresh:
+            check_pattern(pattern)
         if not self.epochs > 0:
             raise UserError(f"epochs must be above 0, not {self.epochs}")
         if self.ema is not None and not 0 < self.ema < 1:

@@ -1,0 +1,207 @@
+"""The backbone contract, and the options that all backbones share."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import traverse_util
+
+import vitjax
+from tests.reference import fixture
+from vitjax import layers
+from vitjax.api.registry import systems
+
+BACKBONES = sorted(
+    n for n, s in systems().items() if issubclass(s.load("network"), layers.Backbone)
+)
+
+
+def small(system, **changes):
+    options = vitjax.get_experiment(f"{system}:smoke").model.to_dict()
+    return vitjax.create_model(options.pop("name"), **options | {"num_classes": 5} | changes)
+
+
+def filled(model, x, **call):
+    """Variables in which nothing is zero, as a fresh head is."""
+    shapes = jax.eval_shape(functools.partial(model.init, **call), jax.random.key(0), x)
+    return traverse_util.unflatten_dict(
+        {
+            path: fixture.fill("/".join(path).replace("variance", "running_var"), leaf.shape)
+            for path, leaf in traverse_util.flatten_dict(shapes).items()
+        }
+    )
+
+
+def features(model):
+    return jax.jit(functools.partial(model.apply, method="features"))
+
+
+@pytest.mark.parametrize("system", BACKBONES)
+@pytest.mark.parametrize("size", [(37, 50), (1, 3)])
+def test_any_size_gives_the_declared_maps_with_the_same_variables(system, size):
+    model, x = small(system), fixture.images((2, *size, 3))
+    variables = filled(model, fixture.images((1, 16, 16, 3)), method="features")
+    assert "head" not in variables["params"]
+    valid = np.array([size, [(n + 1) // 2 for n in size]])
+    levels = features(model)(variables, x, valid)
+    for level, channels, stride in zip(levels, model.channels, model.strides, strict=True):
+        assert level.values.shape == (2, -(-size[0] // stride), -(-size[1] // stride), channels)
+        assert np.isfinite(level.values).all()
+        np.testing.assert_array_equal(level.valid, -(-valid // stride))
+    logits = jax.jit(model.apply)(filled(model, fixture.images((1, 16, 16, 3))), x)
+    assert logits.shape == (2, 5)
+    assert np.isfinite(logits).all()
+
+
+@pytest.mark.parametrize("system", BACKBONES)
+def test_features_depend_on_neither_batch_mates_nor_what_fills_the_padding(system):
+    model, x = small(system), fixture.images((3, 24, 20, 3))
+    variables, valid = filled(model, x, method="features"), np.array([[13, 17], [24, 20], [5, 5]])
+    together = features(model)(variables, x, valid)
+    x[0, 13:] = 99
+    for level, alone in zip(together, features(model)(variables, x[:1], valid[:1])):
+        np.testing.assert_allclose(level.values[:1], alone.values, atol=1e-4)
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_resnet_masks_its_padding_exactly(train):
+    model = small("resnet", depths=(1, 2, 1), dilated=(2,), bottleneck=True, width=4)
+    x = fixture.images((2, 48, 64, 3))
+    variables = filled(model, x, method="features")
+    run = jax.jit(functools.partial(model.apply, method="features", train=train, mutable=True))
+    padded, statistics = run(variables, x, np.array([[29, 42]] * 2))
+    alone, expected = run(variables, x[:, :29, :42])
+    for level, exact in zip(padded, alone):
+        height, width = level.valid[0]
+        np.testing.assert_allclose(level.values[:, :height, :width], exact.values, atol=1e-4)
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), statistics, expected)
+
+
+@pytest.mark.parametrize("system", BACKBONES)
+def test_remat_and_bfloat16_keep_the_tree_and_the_gradients(system):
+    x = fixture.images((4, 16, 16, 3))
+    variables = filled(small(system), x)
+
+    def gradients(**options):
+        def loss(params):
+            logits, _ = small(system, **options).apply(
+                {**variables, "params": params},
+                x,
+                train=True,
+                rngs={"dropout": jax.random.key(0)},
+                mutable="batch_stats",
+            )
+            assert logits.dtype == jnp.float32
+            return jnp.sin(logits).sum()
+
+        assert jax.tree.structure(filled(small(system, **options), x)) == jax.tree.structure(
+            variables
+        )
+        leaves = jax.tree.leaves(jax.jit(jax.grad(loss))(variables["params"]))
+        assert {leaf.dtype for leaf in leaves} == {np.dtype("float32")}
+        return np.concatenate([leaf.ravel() for leaf in leaves])
+
+    plain = gradients()
+    assert fixture.distance(gradients(remat=True), plain) < 1e-5
+    half = gradients(dtype="bfloat16")
+    assert 0.97 < half @ plain / np.linalg.norm(half) / np.linalg.norm(plain)
+    assert fixture.distance(half, plain) > 1e-4
+
+
+@pytest.mark.parametrize("system", BACKBONES)
+def test_runs_under_a_users_own_pmap(system):
+    model, x = small(system), fixture.images((8, 2, 16, 16, 3))
+    variables = filled(model, x[0])
+
+    def gradient(x):
+        return jax.grad(lambda v: jnp.sin(model.apply(v, x)).mean())(variables)["params"]["head"]
+
+    mapped = jax.pmap(lambda x: jax.lax.pmean(gradient(x), "devices"), "devices")(x)
+    expected = jax.jit(gradient)(x.reshape(16, 16, 16, 3))
+    assert fixture.distance(np.asarray(mapped["kernel"])[3], expected["kernel"]) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("system", "shape"), [("vit", (2, 4, 17, 17)), ("swin", (2, 4, 2, 16, 16))]
+)
+def test_capturing_attention_maps_leaves_the_output_alone(system, shape):
+    model, x = small(system), fixture.images((2, 16, 16, 3))
+    variables = filled(model, x)
+    assert set(variables) == {"params"}
+    logits, captured = jax.jit(functools.partial(model.apply, mutable="intermediates"))(
+        variables, x
+    )
+    np.testing.assert_allclose(logits, jax.jit(model.apply)(variables, x), atol=1e-5)
+    maps = jax.tree.leaves(captured)
+    assert [m.shape for m in maps[:2]] == [shape] * 2
+    for weights in maps:
+        np.testing.assert_allclose(weights.sum(-1), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize(("pool", "reduce"), [("average", np.mean), ("max", np.max)])
+def test_vit_pools_its_last_feature_map(pool, reduce):
+    model, x = (
+        small("vit", pool=pool, num_classes=0, outputs=(0, -1)),
+        fixture.images((2, 16, 24, 3)),
+    )
+    variables = filled(model, x)
+    first, last = features(model)(variables, x)
+    assert fixture.distance(first.values, last.values) > 0.1
+    pooled = jax.jit(model.apply)(variables, x)
+    np.testing.assert_allclose(pooled, reduce(np.asarray(last.values), (1, 2)), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("position", "count"), [("none", 0), ("1d", 17 * 48), ("2d", 8 * 24), ("sincos", 0)]
+)
+def test_vit_knows_where_patches_are_only_with_position_embeddings(position, count):
+    model, x = small("vit", position=position), fixture.images((1, 16, 16, 3))
+    variables, run = filled(model, x), jax.jit(model.apply)
+    params = traverse_util.flatten_dict(variables["params"], sep="/")
+    assert sum(value.size for name, value in params.items() if "position" in name) == count
+    for axis in (1, 2):
+        change = fixture.distance(run(variables, np.roll(x, 4, axis)), run(variables, x))
+        assert change < 1e-5 if position == "none" else change > 1e-3
+
+
+def test_swin_patches_and_merging_take_any_geometry():
+    geometry = {"patch": 7, "patch_stride": 4, "patch_padding": 3}
+    geometry |= {"merge": 3, "merge_stride": 2, "merge_padding": 1, "merge_dilation": 2}
+    model, x = small("swin", image_size=64, **geometry), fixture.images((1, 45, 64, 3))
+    levels = features(model)(filled(model, x, method="features"), x)
+    assert [level.values.shape[1:3] for level in levels] == [(12, 16), (5, 7)]
+    assert [level.valid.tolist() for level in levels] == [[[12, 16]], [[5, 7]]]
+
+
+def test_batch_norm_groups_act_as_separate_devices():
+    x, norm = fixture.images((6, 3, 3, 4)), layers.BatchNorm(group=2)
+    variables = norm.init(jax.random.key(0), x)
+    grouped, _ = norm.apply(variables, x, train=True, mutable=True)
+    for pair, result in zip(x.reshape(3, -1, 4), grouped.reshape(3, -1, 4)):
+        np.testing.assert_allclose(
+            result, (pair - pair.mean(0)) / np.sqrt(pair.var(0) + 1e-5), atol=1e-5
+        )
+
+
+def test_post_norm_layer_with_cross_attention_follows_its_equations():
+    attention, mlp = functools.partial(layers.Attention, 2), functools.partial(layers.Mlp, 12)
+    steps = (("attention", attention), ("cross_attention", attention), ("mlp", mlp))
+    layer = layers.TransformerLayer(steps, pre_norm=False)
+    x, memory = fixture.images((2, 3, 8)), fixture.images((2, 5, 8), "memory")
+    call = {"cross_attention": {"memory": memory}}
+    params = filled(layer, x, **call)["params"]
+    expected = x
+    for (name, make), extra in zip(steps, [(), (memory,), ()]):
+        expected = expected + make().apply({"params": params[name]}, expected, *extra)
+        expected = layers.LayerNorm().apply({"params": params[f"{name}_norm"]}, expected)
+    np.testing.assert_allclose(layer.apply({"params": params}, x, **call), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "x", [np.zeros((1, 3, 16, 16), "f"), np.zeros((1, 16, 16, 3), "u1"), np.zeros((16, 16, 3))]
+)
+def test_images_in_another_layout_are_refused(x):
+    with pytest.raises(vitjax.UserError, match="batch, height, width, channels"):
+        small("vit").init(jax.random.key(0), x)

@@ -1,0 +1,118 @@
+"""Every recorded fixture, through the real importer: outputs, loss, gradients and fresh weights."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import vitjax
+from tests.reference import fixture
+from tests.reference.checkpoints import filled, in_source_layout, write_checkpoint
+from vitjax.api.registry import option_names, systems
+from vitjax.tasks import Scope
+from vitjax.weights import Checkpoint
+from vitjax.weights.fitting import by_name, fit
+
+OUTPUTS, GRADIENTS = 1e-4, 1e-3
+
+
+def cases(names):
+    return [pytest.param(n, marks=[pytest.mark.slow] if "full" in n else []) for n in names]
+
+
+def name_map(name, recorded):
+    system = next(system for key, system in systems().items() if name.startswith(f"{key}_"))
+    checkpoint = Checkpoint(dict.fromkeys(recorded["tensors"]))
+    importer = next(i for i in system.load("importers") if i.recognises(checkpoint))
+    return system, importer.names
+
+
+def classifier(recorded, options, x, folder):
+    net = vitjax.load(write_checkpoint(recorded, folder), recorded.get("model"), **options)
+    classes = net.model.num_classes
+    onehot = np.eye(classes)[fixture.labels(len(x), classes)]
+    batch = {"image": x, "target": onehot + fixture.SMOOTHING * (1 / classes - onehot)}
+
+    def loss(scope):
+        (term,) = net.task.loss(scope, batch).values()
+        return term.total / term.over
+
+    return net.model, net.variables, lambda variables: [net.model.apply(variables, x)], loss
+
+
+def backbone(recorded, options, x, names):
+    model = vitjax.create_model(recorded["model"], **options)
+    shapes = jax.eval_shape(lambda: model.init(jax.random.key(0), x, method="features"))
+
+    def loss(scope):
+        levels = scope.apply("model", x, train=True, method="features")
+        return sum(jnp.sin(level.values).mean() for level in levels)
+
+    def outputs(variables):
+        return [level.values for level in model.apply(variables, x, method="features")]
+
+    return model, fit(names.apply(filled(recorded)), shapes, {}), outputs, loss
+
+
+@pytest.mark.parametrize("name", cases(fixture.model_fixtures()))
+def test_outputs_loss_and_gradients_match_the_reference(name, tmp_path):
+    recorded = fixture.load(f"models/{name}")
+    system, names = name_map(name, recorded)
+    options = recorded.get("options", {}) | dict.fromkeys(option_names(system) & {"drop_path"}, 0.0)
+    x = fixture.images(recorded["input"])
+    if recorded.get("method") == "features":
+        model, variables, outputs, loss = backbone(recorded, options, x, names)
+    else:
+        model, variables, outputs, loss = classifier(recorded, options, x, tmp_path)
+
+    for ours, (shape, theirs) in zip(jax.jit(outputs)(variables), recorded["outputs"], strict=True):
+        assert list(ours.shape) == shape
+        assert fixture.distance(fixture.sketch("output", ours, 256), theirs) < OUTPUTS
+
+    def objective(params, variables):
+        scope = Scope(
+            {"model": model}, {"model": {**variables, "params": params}}, jax.random.key(0)
+        )
+        return loss(scope), scope.variables["model"]
+
+    differentiate = jax.jit(jax.value_and_grad(objective, has_aux=True))
+    (value, after), gradients = differentiate(variables["params"], variables)
+    assert value == pytest.approx(recorded["loss"], rel=OUTPUTS)
+    ours = in_source_layout(names, recorded["tensors"], by_name({**after, "params": gradients}))
+    # Some gradients are zero in exact arithmetic, such as a key bias's, and are only rounding.
+    floor = 1e-3 * np.median([np.linalg.norm(g) for g in recorded["gradients"].values()])
+    for kind, limit in [("gradients", GRADIENTS), ("statistics", OUTPUTS)]:
+        for tensor, theirs in recorded[kind].items():
+            error = fixture.distance(fixture.sketch(tensor, ours[tensor]), theirs, floor)
+            assert error < limit, tensor
+
+
+@pytest.mark.parametrize(
+    "name",
+    cases(n for n in fixture.model_fixtures() if fixture.load(f"models/{n}").get("starts_alike")),
+)
+def test_fresh_parameters_have_the_references_mean_and_spread(name, tmp_path):
+    recorded = fixture.load(f"models/{name}")
+    path = write_checkpoint(recorded, tmp_path)
+    net = vitjax.load(path, recorded["model"], **recorded.get("options", {}))
+    fresh = by_name(jax.jit(net.task.networks()["model"].init)(jax.random.key(0)))
+    ours = in_source_layout(name_map(name, recorded)[1], recorded["tensors"], fresh)
+    for tensor, (mean, spread) in recorded["initial"].items():
+        if "attn_mask" not in tensor:
+            # Five standard errors, for the difference of two samples.
+            noise = 5 * max(spread, ours[tensor].std()) / np.sqrt(ours[tensor].size)
+            assert abs(ours[tensor].mean() - mean) <= 2**0.5 * noise, tensor
+            assert abs(ours[tensor].std() - spread) <= noise, tensor
+
+
+def test_vit_positions_match_the_authors():
+    from vitjax.layers.positions import RESIZERS, GridPositions
+
+    recorded = fixture.load("numbers/vit_positions")
+    code = GridPositions("sincos", (2, 2)).apply({}, jnp.zeros((1, 3, 5, 16)))
+    np.testing.assert_allclose(code.reshape(1, 15, 16), recorded["sincos"], atol=1e-6)
+    grid = fixture.images((1, 17, 8))[0, 1:].reshape(4, 4, 8)
+    resized = RESIZERS[vitjax.create_model("vit").position_resizer](grid, (7, 7))
+    np.testing.assert_allclose(
+        resized.reshape(49, 8), np.array(recorded["resized"])[0, 1:], atol=1e-6
+    )

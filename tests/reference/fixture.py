@@ -1,0 +1,109 @@
+"""The format of reference fixtures, shared by the recorders and the tests. It needs only NumPy.
+
+Weights and inputs are not stored: both sides draw them from their names. A gradient is stored as a
+sketch, a few signed sums whose distance from another tensor's estimates the distance between them.
+"""
+
+import gzip
+import json
+import math
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+FOLDER = Path(__file__).parent
+SMOOTHING = 0.1
+
+
+def generator(name):
+    return np.random.default_rng(zlib.crc32(name.encode()))
+
+
+def fill(name, shape):
+    """A tensor that keeps activations near unit size, and in which every element matters."""
+    rng, shape = generator(name), tuple(shape)
+    if name.endswith("running_var"):
+        return rng.uniform(0.5, 1.5, shape).astype(np.float32)
+    values = rng.standard_normal(shape, np.float32)
+    if name.endswith("scale") or (name.endswith("weight") and len(shape) == 1):
+        return 1 + 0.1 * values
+    if name.endswith(("weight", "kernel")):
+        return values * math.prod(shape[1:] if name.endswith("weight") else shape[:-1]) ** -0.5
+    return values * (0.1 if name.endswith(("bias", "running_mean")) else 0.5)
+
+
+def images(shape, name="images"):
+    return generator(name).standard_normal(shape, np.float32)
+
+
+def labels(count, classes, name="labels"):
+    return generator(name).integers(classes, size=count)
+
+
+def photo(height, width):
+    """8-bit RGB with gradients, edges and noise."""
+    y, x = np.indices((height, width))
+    waves = np.stack([np.sin(x / 7) * 70, (x // 9 + y // 6) % 2 * 90 - 45, 80 * y / height], -1)
+    return (110 + waves + 12 * images((height, width, 3), "photo")).clip(0, 255).astype(np.uint8)
+
+
+def sketch(name, tensor, size=12):
+    """Has about the norm of `tensor`, and is linear in it."""
+    flat = np.asarray(tensor, np.float64).ravel()
+    signed = flat * (generator(f"sketch {name}").integers(2, size=flat.size, dtype=np.int8) * 2 - 1)
+    return np.pad(signed, (0, -flat.size % size)).reshape(-1, size).sum(0)
+
+
+def distance(ours, theirs, floor=0.0):
+    """The norm of the difference, over the reference's."""
+    ours, theirs = np.asarray(ours, np.float64), np.asarray(theirs, np.float64)
+    assert ours.shape == theirs.shape
+    return np.linalg.norm(ours - theirs) / max(np.linalg.norm(theirs), floor)
+
+
+def save(name, content):
+    def plain(value):
+        array = np.asarray(value)
+        if array.dtype.kind != "f":
+            return array.tolist()
+        return np.vectorize(lambda x: float(f"{x:.8g}"), otypes=[float])(array).tolist()
+
+    text = json.dumps(content, default=plain)
+    (FOLDER / f"{name}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
+
+
+def load(name):
+    return json.loads(gzip.decompress((FOLDER / f"{name}.json.gz").read_bytes()))
+
+
+def model_fixtures(system=""):
+    paths = sorted(FOLDER.glob(f"models/{system}*.json.gz"))
+    return [path.name.removesuffix(".json.gz") for path in paths]
+
+
+def save_model(name, initial, run, shape, **description):
+    """Records one model.
+
+    Args:
+      initial: the reference's fresh tensors, under the names that its checkpoints use.
+      run: given filled tensors and NHWC images, returns `outputs` (a list, from evaluation mode),
+        and the `loss`, `gradients` and batch `statistics` of one pass in training mode.
+      description: `source` with its version, and `changes` made to run it; `model` and `options`,
+        or the `config`, for loading it; `method`; and `starts_alike`, if vitjax should start so too.
+    """
+    floats = {n: t for n, t in initial.items() if t.dtype.kind == "f"}
+    result = run({n: fill(n, t.shape) for n, t in floats.items()}, images(shape))
+    save(
+        f"models/{name}",
+        {
+            **description,
+            "input": shape,
+            "tensors": {n: t.shape for n, t in initial.items()},
+            "initial": {n: np.array([t.mean(), t.std()]) for n, t in floats.items()},
+            "outputs": [[x.shape, sketch("output", x, 256)] for x in result["outputs"]],
+            "loss": float(result["loss"]),
+            "gradients": {n: sketch(n, g) for n, g in result["gradients"].items()},
+            "statistics": {n: sketch(n, s) for n, s in result.get("statistics", {}).items()},
+        },
+    )
