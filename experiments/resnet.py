@@ -1,4 +1,4 @@
-"""ResNet on ImageNet, with torchvision's first recipe (references/classification in pytorch/vision).
+"""ResNet on ImageNet, with torchvision's first recipe.
 
     vitjax train resnet:50 --data IMAGENET
 

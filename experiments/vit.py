@@ -19,8 +19,9 @@ from typing import Any
 
 import vitjax
 
-# Augmentation, weight decay, dropout and stochastic depth, and the fine-tuning rate, as in the names
-# of the best released checkpoints. The last five have none, and take their nearest neighbour's.
+# Augmentation, weight decay, dropout and stochastic depth, and the fine-tuning rate, as in the
+# names of the checkpoints that the authors recommend. The last five are not among those, and take
+# settings of our choosing from the same grid.
 _RECIPES = {
     "base_16": ("medium1", 0.1, 0.0, 0.03),
     "tiny_16": ("none", 0.03, 0.0, 0.03),
@@ -50,7 +51,7 @@ def get_config(variant: str = "base_16") -> Any:
         return _finetune(variant.removesuffix("_finetune"))
     if variant in _RECIPES:
         strength, decay, dropout, _ = _RECIPES[variant]
-        options = {"dropout": dropout, "drop_path": dropout, "head_bias": -10.0}
+        options: dict[str, Any] = {"dropout": dropout, "drop_path": dropout, "head_bias": -10.0}
         config = _pretrain(variant, options, decay, *_AUGMENTATIONS[strength])
         config.update(epochs=300, batch_size=4096)
         config.optimizer.update(lr_batch=4096, warmup=10_000 * 4096 / _IMAGENET_21K)

@@ -26,7 +26,7 @@ type Tensors = dict[str, np.ndarray]
 
 
 def both_passes(model: torch.nn.Module, images: np.ndarray, forward: Callable) -> dict[str, Any]:
-    """In float64. `forward` gives logits, or a list of NCHW maps. Gradients are left on the model."""
+    """In float64. `forward` gives logits, or a list of NCHW maps. Gradients stay put."""
     model.double()
     x = torch.from_numpy(images).double().permute(0, 3, 1, 2)
     with torch.no_grad():

@@ -66,7 +66,7 @@ def frozen(value: Any) -> Any:
 
 def flatten(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """`{"a": {"b": 1}}` as `{"a.b": 1}`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in data.items():
         if isinstance(value, Mapping):
             flat |= flatten(value, f"{prefix}{key}.")

@@ -16,7 +16,7 @@ import vitjax
 from vitjax.api.experiments import parse_value
 from vitjax.data.labelled import open_labelled
 
-WORDS = "zero one two three four five six seven $eight$ nine".split(" ")
+WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "$eight$", "nine"]
 
 
 def json_lines(text):
@@ -89,7 +89,8 @@ def test_list_and_info(command):
         ("from vitjax.cli.main import main; main(['list'])", "jax numpy flax"),
         (
             "import jax, vitjax; model = vitjax.create_model('swin_tiny', depths=(2,), heads=(3,));"
-            "x = jax.numpy.ones((1, 56, 56, 3)); v = jax.eval_shape(model.init, jax.random.key(0), x);"
+            "x = jax.numpy.ones((1, 56, 56, 3));"
+            "v = jax.eval_shape(model.init, jax.random.key(0), x);"
             "jax.eval_shape(jax.grad(lambda v: model.apply(v, x).sum()), v)",
             "grain tensorflow_datasets ml_collections matplotlib sklearn cattrs PIL",
         ),

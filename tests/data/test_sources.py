@@ -15,7 +15,7 @@ from vitjax.data.imagenet import imagenet_classes
 from vitjax.data.labelled import open_labelled
 from vitjax.tasks.classification.labels import match_classes
 
-NAMES = "airplane automobile bird cat deer dog frog horse ship truck".split(" ")
+NAMES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 
 
 def write(root, *paths):

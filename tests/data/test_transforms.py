@@ -31,7 +31,7 @@ def operation(policy, their_name):
 
 
 def assert_distributed_as(values, deciles):
-    """Each of the reference's deciles is ours too, to four standard errors of the two samples."""
+    """Each of the reference's deciles is ours too, to four standard errors."""
     values = np.asarray(values, float)
     for share, decile in zip(np.linspace(0.1, 0.9, 9), np.array(deciles)):
         assert np.all((values < decile - 1e-6).mean(0) < share + 0.035)

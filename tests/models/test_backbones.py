@@ -106,7 +106,7 @@ def test_remat_and_bfloat16_keep_the_tree_and_the_gradients(system):
     plain = gradients()
     assert fixture.distance(gradients(remat=True), plain) < 1e-5
     half = gradients(dtype="bfloat16")
-    assert 0.97 < half @ plain / np.linalg.norm(half) / np.linalg.norm(plain)
+    assert half @ plain / np.linalg.norm(half) / np.linalg.norm(plain) > 0.97
     assert fixture.distance(half, plain) > 1e-4
 
 

@@ -1,5 +1,6 @@
 """Rebuilds a fixture's weights as the files that its library would have written."""
 
+import itertools
 import json
 
 import numpy as np
@@ -27,7 +28,7 @@ def write_checkpoint(recorded, folder, tensors=None):
 def in_source_layout(names, shapes, ours):
     """Undoes a name map, by sending every element's own number through it."""
     ends = np.cumsum([0] + [int(np.prod(shape)) for shape in shapes.values()])
-    spans = dict(zip(shapes, zip(ends, ends[1:])))
+    spans = dict(zip(shapes, itertools.pairwise(ends)))
     numbers = {n: np.arange(*spans[n], dtype=np.int32).reshape(shapes[n]) for n in shapes}
     flat = np.full(ends[-1], np.nan, np.float32)
     for name, places in names.apply(numbers).items():

@@ -90,7 +90,7 @@ def save_model(name, initial, run, shape, **description):
       run: given filled tensors and NHWC images, returns `outputs` (a list, from evaluation mode),
         and the `loss`, `gradients` and batch `statistics` of one pass in training mode.
       description: `source` with its version, and `changes` made to run it; `model` and `options`,
-        or the `config`, for loading it; `method`; and `starts_alike`, if vitjax should start so too.
+        or the `config`, for loading it; `method`; and `starts_alike`, to compare fresh weights.
     """
     floats = {n: t for n, t in initial.items() if t.dtype.kind == "f"}
     result = run({n: fill(n, t.shape) for n, t in floats.items()}, images(shape))

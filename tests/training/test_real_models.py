@@ -2,6 +2,7 @@
 
 import json
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from vitjax.api.runs import prepare
 from vitjax.data.labelled import ImageArrays
 from vitjax.models.backbones.swin.importers import AUTHORS
 from vitjax.records import structure
+from vitjax.tasks import Scope
 from vitjax.training.settings import Experiment
 from vitjax.weights.fitting import by_name, fit
 
@@ -102,3 +104,20 @@ def test_parameters_and_moments_are_really_split():
     leaves = jax.tree.leaves(trainer.shapes)
     held = sum(np.prod(leaf.sharding.shard_shape(leaf.shape)) for leaf in leaves)
     assert held < 1.05 * sum(leaf.size for leaf in leaves) / 8
+
+
+def test_a_cpu_splits_large_batches_unasked_but_never_under_batch_norm():
+    data = [ImageArrays(None, np.zeros(9), "ab")]
+    assert trainer_for("swin:tiny", {}, data).stepper.pieces == 1024 // 8 // 2
+    assert trainer_for("swin:smoke", {}, data).stepper.pieces == 1
+    assert trainer_for("resnet:50", {}, data).stepper.pieces == 1
+
+
+def test_dropout_by_row_keeps_its_rate_and_scale():
+    layer = nn.Dropout(0.25, broadcast_dims=(2,), deterministic=False)
+    scope = Scope({"layer": layer}, {"layer": {}}, jax.random.key(0), rows=np.arange(100))
+    kept = np.asarray(scope.apply("layer", np.ones((100, 50, 3), np.float32)))
+    np.testing.assert_allclose(np.unique(kept), [0, 4 / 3])
+    assert kept.mean() == pytest.approx(1, abs=0.03)
+    assert (kept == kept[..., :1]).all()
+    assert len(np.unique(kept, axis=0)) == 100

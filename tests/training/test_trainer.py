@@ -90,7 +90,8 @@ def test_a_student_learns_from_a_frozen_teacher_alone(tmp_path):
 
 def test_accumulated_gradients_equal_the_whole_batchs(tmp_path):
     for pieces in (1, 4):
-        vitjax.train(toys.config("toy", steps=6, accumulate=pieces), tmp_path / str(pieces))
+        config = toys.config("toy", steps=6, accumulate=pieces)
+        vitjax.train(config, tmp_path / str(pieces), overrides={"model.dropout": 0.3})
     for whole, accumulated in zip(rows(tmp_path / "1"), rows(tmp_path / "4"), strict=True):
         assert accumulated == pytest.approx(whole, rel=1e-5)
 

@@ -108,7 +108,7 @@ class Toy(Task):
 
 
 class Gan(Toy):
-    """Wasserstein with a gradient penalty: two critic updates a step, and one generator update in two."""
+    """Wasserstein with a gradient penalty: two critic updates a step, a generator update in two."""
 
     metric, higher_is_better = "gap", False
     target: ClassVar = CENTRES[0]
@@ -150,7 +150,7 @@ class Gan(Toy):
 
 
 class SecondStage(Toy):
-    """Each class votes for a binary code with the first stage's features; a new head learns them."""
+    """Each class votes for a code with the first stage's features; a new head learns the codes."""
 
     def survey(self, scope, batch):
         features, _, _ = scope.apply("model", batch["point"])

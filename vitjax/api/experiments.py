@@ -1,7 +1,7 @@
 """Finding experiments, and overriding their keys.
 
-An experiment is a Python file with `get_config(variant)` and the tuple `VARIANTS`, whose first entry
-is the default. A file without `VARIANTS` may define `get_config()` alone.
+An experiment is a Python file with `get_config(variant)` and the tuple `VARIANTS`, whose first
+entry is the default. A file without `VARIANTS` may define `get_config()` alone.
 """
 
 import ast

@@ -78,9 +78,11 @@ def read_stored(
     hints: dict[str, Any] | None = None,
     fallback: str | None = None,
 ) -> Stored:
-    """Args:
-    hints: fields that the user gave, which may decide how shapes are read.
-    fallback: the model to assume for a file that does not name its own.
+    """Reads a workdir, or imports a foreign checkpoint.
+
+    Args:
+      hints: fields that the user gave, which may decide how shapes are read.
+      fallback: the model to assume for a file that does not name its own.
     """
     path = Path(weights).expanduser()
     if not is_workdir(path):
@@ -114,7 +116,7 @@ def _import(
     else:
         said = checkpoint.config.get("architecture")
         raise UserError(
-            f"{checkpoint.filename} has the tensor names of a {system.name} from {importer.format}, but "
+            f"{checkpoint.filename} looks like a {system.name} from {importer.format}, but "
             + (f"{said} is not a variant that vitjax knows. " if said else "does not say which. ")
             + "Name its architecture with --model (model= in Python), such as "
             + f"{listing((f'{system.name}_{v}' for v in system.variants), 3)}."

@@ -16,9 +16,11 @@ if TYPE_CHECKING:
 
 
 class Pretrained:
-    """Attributes:
-    model, variables: plain Flax objects.
-    task: holds the labels and preprocessing, in `task.settings`.
+    """Ready to predict and to evaluate.
+
+    Attributes:
+      model, variables: plain Flax objects.
+      task: holds the labels and preprocessing, in `task.settings`.
     """
 
     def __init__(self, name: str, task: Task, variables: dict[str, Any]) -> None:

@@ -174,11 +174,12 @@ def _announce(trainer: Trainer, workdir: Path) -> None:
     plan, examples = trainer.experiment, sum(map(len, trainer.sources))
     assert plan.steps is not None
     count = sum(x.size for x in jax.tree.leaves(trainer.stepper.shapes["model"].get("params")))
+    epochs = plan.steps * plan.batch_size / examples
     mesh = ", ".join(f"{axis} {size}" for axis, size in trainer.mesh.shape.items())
     logger.info(
         f"Training {plan.model['name']} ({count:,} parameters, {plan.dtype}) in {workdir}, on "
         f"{jax.device_count()} x {jax.devices()[0].device_kind} ({mesh}).\n"
-        f"{plan.steps:,} steps of {plan.batch_size} are {plan.steps * plan.batch_size / examples:.3g} "
+        f"{plan.steps:,} steps of {plan.batch_size} are {epochs:.3g} "
         f"epochs of {examples:,} examples. The learning rate peaks at "
         f"{peak_rate(plan.optimizer, plan.batch_size):.3g}, after "
         f"{round(plan.optimizer.warmup * plan.steps / plan.epochs):,} steps."

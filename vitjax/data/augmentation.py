@@ -20,15 +20,17 @@ from vitjax.data.randaugment import Policy, randaugment
 
 @dataclass(frozen=True)
 class Augmentation:
-    """Attributes:
-    crop: a random resized crop as "pytorch" or "tensorflow" draws it; "shift", by up to `shift`
-      pixels after evaluation's framing; or "none" for that framing alone.
-    smallest_crop: as a share of the image's area.
-    randaugment, magnitude: see `data.randaugment`.
-    erase: the chance that a rectangle is replaced by noise.
-    mixup, cutmix: each one's Beta parameter, or 0. With both, each is used half of the time.
-    mix_group: examples that share one draw and mix among themselves; the references' batch per
-      device. By default, or if it does not divide the batch, the whole batch.
+    """A recipe: crop, flip, RandAugment, erase and mix, in that order.
+
+    Attributes:
+      crop: a random resized crop as "pytorch" or "tensorflow" draws it; "shift", by up to `shift`
+        pixels after evaluation's framing; or "none" for that framing alone.
+      smallest_crop: as a share of the image's area.
+      randaugment, magnitude: see `data.randaugment`.
+      erase: the chance that a rectangle is replaced by noise.
+      mixup, cutmix: each one's Beta parameter, or 0. With both, each is used half of the time.
+      mix_group: examples that share one draw and mix among themselves; the references' batch per
+        device. By default, or if it does not divide the batch, the whole batch.
     """
 
     crop: Literal["pytorch", "tensorflow", "shift", "none"] = "pytorch"
@@ -83,8 +85,8 @@ class Augmentation:
             return images, targets
         group = self.mix_group or len(images)
         group = len(images) if len(images) % group else group
-        grouped = (x.reshape(-1, group, *x.shape[1:]) for x in (images, targets))
-        mixed = jax.vmap(self._mix)(*grouped, jax.random.split(mix_key, len(images) // group))
+        pixels, labels = (x.reshape(-1, group, *x.shape[1:]) for x in (images, targets))
+        mixed = jax.vmap(self._mix)(pixels, labels, jax.random.split(mix_key, len(pixels)))
         return mixed[0].reshape(images.shape), mixed[1].reshape(targets.shape)
 
     def _mix(self, images: Array, targets: Array, key: Array) -> tuple[Array, Array]:

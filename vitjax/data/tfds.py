@@ -21,7 +21,8 @@ except ModuleNotFoundError as error:
 class TfdsImages(LabelledImages):
     def __init__(self, builder: Any, split: str) -> None:
         self._name = f"{builder.info.full_name}:{split}"
-        self._image, self._label = builder.info.supervised_keys or ("image", "label")
+        keys: tuple[str, str] = builder.info.supervised_keys or ("image", "label")
+        self._image, self._label = keys[:2]
         features = builder.info.features
         if not (
             {self._image, self._label} <= set(features.keys())

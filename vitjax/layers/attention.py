@@ -12,7 +12,7 @@ from vitjax.layers.initializers import SMALL_NORMAL, XAVIER, Scheme
 from vitjax.layers.linear import Linear
 from vitjax.ops import Windows, attention_weights, window_attention
 from vitjax.ops.attention import attend
-from vitjax.ops.dispatch import Implementation
+from vitjax.ops.dispatch import Implementation, target_device
 from vitjax.ops.window.reference import window_weights
 
 
@@ -86,18 +86,24 @@ class WindowAttention(_MultiHead):
         bias = windows.relative_bias(table)
         x = windows.partition(x)
 
-        # One product for all three. They are stacked on an axis of their own, so that splitting
-        # the last axis over devices still splits by head.
-        kernels, biases = zip(*(layer.weights(x) for layer in self.projections(x.shape[-1])))
-        qkv = jnp.tensordot(x.reshape(-1, x.shape[-1]), jnp.stack(kernels, axis=1), 1)
-        if self.qkv_bias:
-            qkv += jnp.stack(biases)
-        qkv = qkv.reshape(*x.shape[:3], 3, self.heads, -1)
-
+        qkv = self._project(x)
         if capturing(self):
-            weights = window_weights(qkv, bias, windows)
+            query, key, value = jnp.unstack(qkv, axis=3)
+            weights = window_weights(query, key, bias, windows)
             self.sow("intermediates", "weights", weights)
-            mixed = attend(weights, qkv[:, :, :, 2])
+            mixed = attend(weights, value)
         else:
             mixed = window_attention(qkv, bias, windows, implementation=self.implementation)
         return windows.merge(self.output(mixed))
+
+    @nn.nowrap
+    def _project(self, x: Array) -> Float[Array, "batch windows tokens 3 heads dim"]:
+        by_head = (self.heads, x.shape[-1] // self.heads)
+        layers = self.projections(x.shape[-1])
+        if target_device().platform == "cpu":  # XLA cancels this stack against the op's unstack.
+            return jnp.stack([layer(x).reshape(*x.shape[:3], *by_head) for layer in layers], 3)
+        # One product, so that x is read once. Splitting the last axis still splits by head.
+        kernels, biases = zip(*(layer.weights(x) for layer in layers))
+        qkv = jnp.tensordot(x.reshape(-1, x.shape[-1]), jnp.stack(kernels, axis=1), 1)
+        qkv = qkv + jnp.stack(biases) if self.qkv_bias else qkv
+        return qkv.reshape(*x.shape[:3], 3, *by_head)

@@ -7,15 +7,27 @@ import jax.numpy as jnp
 from jax import Array
 
 
-def gelu(x: Array) -> Array:
-    """The exact form, as in PyTorch. `jax.nn.gelu` goes through erfc, which is slower."""
-    wide = x.astype(jnp.float32)
-    return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
+def _lean(activation: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """Computes in float32, and keeps only one array for the backward pass: the slope."""
+
+    def wide(x: Array) -> Array:
+        return activation(x.astype(jnp.float32)).astype(x.dtype)
+
+    def jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+        value, slope = jax.jvp(wide, primals, (jnp.ones_like(primals[0]),))
+        # The barrier stops XLA from keeping the slope's ingredients and computing it later.
+        value, slope = jax.lax.optimization_barrier((value, slope))
+        return value, slope * tangents[0]
+
+    lean = jax.custom_jvp(wide)
+    lean.defjvp(jvp)
+    return lean
 
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "gelu": gelu,
-    "gelu_tanh": jax.nn.gelu,
-    "gelu_sigmoid": lambda x: x * jax.nn.sigmoid(1.702 * x),
+    # The exact form, as in PyTorch. `jax.nn.gelu` has it through erfc, which is slower.
+    "gelu": _lean(lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5))),
+    "gelu_tanh": _lean(jax.nn.gelu),
+    "gelu_sigmoid": _lean(lambda x: x * jax.nn.sigmoid(1.702 * x)),
     "relu": jax.nn.relu,
 }

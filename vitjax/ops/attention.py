@@ -18,9 +18,8 @@ def attention_weights(
     A row with every key masked comes out uniform, so outputs and gradients stay finite.
     """
     scale = query.shape[-1] ** -0.5 if scale is None else scale
-    query, key = query.swapaxes(-2, -3), key.swapaxes(-2, -3)
+    query, key = (query * scale).swapaxes(-2, -3), key.swapaxes(-2, -3)
     scores = jnp.einsum("...qd,...kd->...qk", query, key, preferred_element_type=jnp.float32)
-    scores *= scale
     if bias is not None:
         scores += bias
     if mask is not None:

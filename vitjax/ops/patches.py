@@ -50,7 +50,7 @@ def unfold(
     padding: Padding = 0,
     dilation: Pair = 1,
 ) -> Float[Array, "batch rows columns kernel_height kernel_width channels"]:
-    """The patches that a convolution with these settings would see. `stride` defaults to `kernel`."""
+    """The patches that such a convolution would see. `stride` defaults to `kernel`."""
     stride = kernel if stride is None else stride
     x = jnp.pad(x, [(0, 0), *margins(x.shape[1:3], kernel, stride, padding, dilation), (0, 0)])
     (kh, kw), (sh, sw), (dh, dw) = pair(kernel), pair(stride), pair(dilation)

@@ -29,7 +29,7 @@ class Network(NamedTuple):
     inputs: tuple[Any, ...]
 
     def init(self, key: Array) -> dict[str, Any]:
-        return self.module.init(key, *jax.tree.map(jnp.zeros_like, self.inputs))
+        return dict(self.module.init(key, *jax.tree.map(jnp.zeros_like, self.inputs)))
 
     def shapes(self) -> dict[str, Any]:
         return jax.eval_shape(lambda: self.init(jax.random.key(0)))
@@ -57,11 +57,13 @@ class Task[S]:
       Settings: a dataclass with a default for every field. It is an experiment's `config.task`,
         and is stored with the weights.
       metric: the key of `summarize` that picks the best checkpoint.
+      separable: no loss compares examples with each other, so a batch may be split unasked.
     """
 
     Settings: ClassVar[type]
     metric: ClassVar[str]
     higher_is_better: ClassVar[bool] = True
+    separable: ClassVar[bool] = False
 
     def __init__(self, model: nn.Module, settings: S) -> None:
         self.model, self.settings = model, settings
@@ -99,7 +101,7 @@ class Task[S]:
     # Training
 
     def networks(self) -> dict[str, Network]:
-        """The main one is "model". Others, such as a critic or a teacher, exist only to train it."""
+        """The main one is "model". Others, such as a critic or a teacher, only help train it."""
         raise NotImplementedError
 
     def objectives(self) -> Sequence[Objective]:

@@ -45,10 +45,10 @@ class Trainer:
         )
         self.mesh = sharding.make_mesh(experiment.mesh)
         shards = sharding.batch_shards(self.mesh)
-        if experiment.batch_size % (shards * experiment.accumulate):
+        if experiment.batch_size % (shards * (experiment.accumulate or 1)):
             raise UserError(
                 f"batch_size={experiment.batch_size} must be a multiple of the {shards} devices "
-                f"that share a batch, times accumulate={experiment.accumulate}."
+                f"that share a batch, times accumulate={experiment.accumulate or 1}."
             )
         self.stepper = Stepper(task, experiment)
         shapes = jax.eval_shape(self.stepper.start, self.stepper.shapes)
@@ -59,7 +59,7 @@ class Trainer:
             donate_argnums=0,
             out_shardings=(self.shardings, sharding.replicated(self.mesh)),
         )
-        size = experiment.batch_size // experiment.accumulate
+        size = experiment.batch_size // self.stepper.pieces
         self.evaluator = Evaluator(task, self.mesh, size, experiment.workers)
 
     def initial_state(self, given: dict[str, Variables]) -> State:

@@ -59,7 +59,7 @@ class Treatment(NamedTuple):
 
 def treatments(settings: Optimizer, names: Iterable[str]) -> dict[str, Treatment]:
     """What each parameter gets. Frozen ones are absent."""
-    result, used = {}, set()
+    result, used = {}, set[str]()
     for name in names:
         groups = {k: g for k, g in settings.groups.items() if re.search(g.match, name)}
         used |= groups.keys()

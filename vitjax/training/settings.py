@@ -108,7 +108,7 @@ class Experiment:
     seed: int = 0
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     ema: float | None = None
-    accumulate: int = 1
+    accumulate: int | None = None
     mesh: MeshShape = field(default_factory=MeshShape)
     workers: int = 0
     log_every: int = 50

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from vitjax.errors import UserError, unknown
+from vitjax.errors import unknown
+from vitjax.ops.cost import cost
 from vitjax.tasks import Batch, Objective, Scope, Task, Term
 from vitjax.training.optimizer import Flat, Updater, flat, learning_rate, nested
 from vitjax.training.settings import Experiment, Optimizer
@@ -16,11 +17,15 @@ from vitjax.training.settings import Experiment, Optimizer
 type Variables = dict[str, Any]
 type Logs = dict[str, Array]
 
+_CPU_ACTIVATIONS = 50_000_000
+
 
 class State(NamedTuple):
-    """Attributes:
-    variables, optimizers: by network.
-    average: the model's moving average, or None.
+    """The part of a run that lives on the devices.
+
+    Attributes:
+      variables, optimizers: by network.
+      average: the model's moving average, or None.
     """
 
     variables: dict[str, Variables]
@@ -41,11 +46,26 @@ class Stepper:
         self.modules = {name: network.module for name, network in self.networks.items()}
         for name in experiment.networks.keys() - (self.networks.keys() - {"model"}):
             raise unknown("network", name, self.networks.keys() - {"model"})
-        self.shapes = jax.eval_shape(self.fresh_variables)
+        traced, self.shapes = jax.make_jaxpr(self.fresh_variables, return_shape=True)()
+        self.pieces = experiment.accumulate or self._fastest_pieces(cost(traced.jaxpr).outputs)
         self.updaters = {
             o.network: Updater(self.optimizer(o.network), flat(self.shapes[o.network]["params"]))
             for o in task.objectives()
         }
+
+    def _fastest_pieces(self, activations: int) -> int:
+        """Splits a CPU's batch where that cannot change the result. Larger pieces would spend a
+        quarter of each step on fresh pages of memory, and might not fit at all."""
+        stateless = all(variables.keys() <= {"params"} for variables in self.shapes.values())
+        if jax.default_backend() != "cpu" or not (self.task.separable and stateless):
+            return 1
+        share = max(self.experiment.batch_size // jax.device_count(), 1)
+        rows = max(
+            n
+            for n in range(1, share + 1)
+            if share % n == 0 and (n == 1 or n * activations <= _CPU_ACTIVATIONS)
+        )
+        return share // rows
 
     def optimizer(self, network: str) -> Optimizer:
         """A network without an optimiser of its own takes the model's settings."""
@@ -112,7 +132,7 @@ class Stepper:
         self, objective: Objective, variables: Variables, batch: Batch, key: Array, step: Array
     ) -> tuple[Flat, Variables, Logs]:
         """The whole batch's gradient, every network's mutable collections, and the losses."""
-        name, pieces = objective.network, self.experiment.accumulate
+        name, pieces = objective.network, self.pieces
         params = flat(variables[name]["params"])
         trainable = self.updaters[name].trainable(params)
 
@@ -126,7 +146,7 @@ class Stepper:
         ) -> tuple[Mapping[str, Term], Variables]:
             current = {n: {**own, **collections[n]} for n, own in variables.items()}
             current[name]["params"] = nested(params | trainable)
-            scope = Scope(self.modules, current, piece[1], step)
+            scope = Scope(self.modules, current, key, step, rows=piece[1])
             return objective.loss(scope, piece[0]), mutable(scope.variables)
 
         def share(
@@ -140,11 +160,12 @@ class Stepper:
             return loss, (collections, {**logs, "loss": loss})
 
         gradient, collections = jax.grad(share, has_aux=True), mutable(variables)
+        whole = (batch, jnp.arange(self.experiment.batch_size))
         if pieces == 1:
-            gradients, (collections, logs) = gradient(trainable, collections, (batch, key), None)
+            gradients, (collections, logs) = gradient(trainable, collections, whole, None)
             return gradients, collections, logs
 
-        split = (jax.tree.map(partial(_deal, pieces), batch), jax.random.split(key, pieces))
+        split = jax.tree.map(partial(_deal, pieces), whole)
         # Counts seldom depend on the network, and then XLA removes it from this first pass.
         counts = jax.lax.map(lambda piece: _counts(terms(trainable, collections, piece)[0]), split)
         counts = jax.tree.map(jnp.sum, counts)
@@ -164,6 +185,4 @@ def _counts(terms: Mapping[str, Term]) -> Logs:
 
 def _deal(pieces: int, x: Array) -> Array:
     """Deals rows out like cards, so that each piece has rows on every device and none must move."""
-    if len(x) % pieces:
-        raise UserError(f"accumulate={pieces} does not divide a batch of {len(x)}.")
     return x.reshape(-1, pieces, *x.shape[1:]).swapaxes(0, 1)

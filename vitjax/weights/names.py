@@ -60,9 +60,11 @@ def module(source: str, *targets: str, separator: str = ".") -> Rule:
 
 @dataclass(frozen=True)
 class NameMap:
-    """Attributes:
-    ignore: a regular expression for tensors that are not weights, such as cached masks.
-    prefix: likewise, for a leading part of the names that may or may not be there.
+    """Rules that must cover every tensor of a checkpoint.
+
+    Attributes:
+      ignore: a regular expression for tensors that are not weights, such as cached masks.
+      prefix: likewise, for a leading part of the names that may or may not be there.
     """
 
     rules: Sequence[Rule]

@@ -111,8 +111,9 @@ class _Stream(NamedTuple):
 
 def _tiled(shape: tuple[int, int], dtype: jnp.dtype) -> Any:
     # Both operands of a product need the same swizzle, so all take that of a 64-byte head.
-    transforms = (plgpu.TilingTransform((8, DIM)), plgpu.SwizzleTransform(2 * DIM))
-    return plgpu.SMEM(shape, dtype, transforms=transforms)
+    tiling = plgpu.TilingTransform((8, DIM))  # type: ignore[abstract]
+    swizzle = plgpu.SwizzleTransform(2 * DIM)  # type: ignore[abstract]
+    return plgpu.SMEM(shape, dtype, transforms=(tiling, swizzle))
 
 
 def _load(ref: Ref) -> Array:

@@ -62,7 +62,7 @@ class Windows:
         return x[:, : self.height, : self.width]
 
     def masks(self) -> np.ndarray:
-        """The distinct shift masks, (cases, tokens, tokens): inside, last column, last row, corner."""
+        """The shift masks, (cases, tokens, tokens): inside, last column, last row, corner."""
         if not self.shift:
             return np.zeros((1, self.tokens, self.tokens), np.float32)
         wrapped = np.indices((self.size, self.size)).reshape(2, -1) >= self.size - self.shift

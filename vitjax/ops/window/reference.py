@@ -8,15 +8,17 @@ from vitjax.ops.window.layout import Windows
 
 
 def window_weights(
-    qkv: Float[Array, "batch windows tokens 3 heads dim"],
+    query: Float[Array, "batch windows tokens heads dim"],
+    key: Float[Array, "batch windows tokens heads dim"],
     bias: Float[Array, "heads tokens tokens"],
     windows: Windows,
     scale: float | None = None,
 ) -> Float[Array, "batch windows heads tokens tokens"]:
     if windows.shift:
         bias = bias + jnp.asarray(windows.masks())[windows.case(jnp.arange(windows.count)), None]
-    return attention_weights(qkv[:, :, :, 0], qkv[:, :, :, 1], bias=bias, scale=scale)
+    return attention_weights(query, key, bias=bias, scale=scale)
 
 
 def window_attention(qkv: Array, bias: Array, windows: Windows, scale: float) -> Array:
-    return attend(window_weights(qkv, bias, windows, scale), qkv[:, :, :, 2])
+    query, key, value = jnp.unstack(qkv, axis=3)
+    return attend(window_weights(query, key, bias, windows, scale), value)

@@ -11,8 +11,8 @@ from vitjax.weights import Checkpoint, Tensors
 
 type Options = dict[str, Any]
 
-HALF = {"mean": (0.5, 0.5, 0.5), "std": (0.5, 0.5, 0.5)}
-IMAGENET = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
+HALF: Options = {"mean": (0.5, 0.5, 0.5), "std": (0.5, 0.5, 0.5)}
+IMAGENET: Options = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
 
 logger = logging.getLogger(__name__)
 

@@ -35,11 +35,13 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ClassificationSettings:
-    """Attributes:
-    classes: what data calls each output: a folder name or a WordNet id. Training takes them from
-      its data, unless they are given.
-    labels: what people call them; by default the same.
-    smoothing: the share of each target that is spread over all classes.
+    """An experiment's `config.task`.
+
+    Attributes:
+      classes: what data calls each output: a folder name or a WordNet id. Training takes them from
+        its data, unless they are given.
+      labels: what people call them; by default the same.
+      smoothing: the share of each target that is spread over all classes.
     """
 
     classes: tuple[str, ...] = ()
@@ -53,6 +55,7 @@ class ClassificationSettings:
 class Classification(Task[ClassificationSettings]):
     Settings = ClassificationSettings
     metric = "top1"
+    separable = True
 
     def __init__(self, model: nn.Module, settings: ClassificationSettings) -> None:
         super().__init__(model, settings)

@@ -72,7 +72,8 @@ class Block(nn.Module):
 
 
 class ResNet(layers.Backbone):
-    """
+    """A residual network; by default ResNet-50.
+
     Attributes:
       width: of the stem and the first stage, before a bottleneck's fourfold expansion.
       dilated: the stages, from 0, that trade their stride for dilation. DETR's DC5 is `(3,)`.

@@ -21,7 +21,8 @@ from vitjax.ops.patches import Padding, output_size
 
 
 class Swin(layers.Backbone):
-    """
+    """The Swin Transformer; by default Swin-T.
+
     Attributes:
       width: of the first stage.
       patch, merge: the kernel sizes of the patch embedding and of patch merging. Strides default to

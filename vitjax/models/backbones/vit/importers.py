@@ -177,7 +177,7 @@ def _transformers_options(checkpoint: Checkpoint, tensors: Tensors, known: Optio
         "qkv_bias": "qkv_bias",
     }
     released.require(checkpoint.config, model_type="vit", pooler_act="tanh")
-    options = {"epsilon": 1e-12, "position_resizer": "bicubic"}
+    options: Options = {"epsilon": 1e-12, "position_resizer": "bicubic"}
     options |= released.translate(checkpoint.config, names)
     options |= released.transformers_activation(checkpoint.config)
     if options.get("mlp_width") == 4 * (known | options)["width"]:

@@ -25,7 +25,8 @@ _MLP_SCHEME = Scheme(XAVIER.kernel, lambda _: normal(1e-6))
 
 
 class ViT(layers.Backbone):
-    """
+    """The Vision Transformer; by default ViT-B/16.
+
     Attributes:
       patch: the side of a patch, in cells of the stem's output if there is a stem.
       pool: "token" reads a class token; "average" and "max" have none, and pool the patches.
@@ -112,8 +113,9 @@ class ViT(layers.Backbone):
     def _embed(self, x: Array, padding: Padding) -> Float[Array, "batch rows columns width"]:
         if self.stem is not None:
             x = HybridStem(self.stem, self.stem_width, self.stem_numerics, name="stem")(x)
-        geometry = {"size": self.patch, "stride": self.patch, "padding": padding}
-        x = layers.Conv(self.width, scheme=FLAX, name="embedding", **geometry)(x)
+        x = layers.Conv(self.width, True, FLAX, self.patch, self.patch, padding, name="embedding")(
+            x
+        )
         side = max(self.image_size // self.strides[0], 1)
         grid = (side, side)
         return layers.GridPositions(self.position, grid, self.position_resizer, name="position")(x)
