@@ -62,9 +62,11 @@ def get_config(variant: str = "base_16") -> Any:
         config.update(epochs=90, batch_size=1024)
         config.optimizer.update(lr_batch=1024, warmup=10_000 * 1024 / _IMAGENET)
     elif variant == "transfer":
-        config = vitjax.default_config("vit_tiny_16", image_size=128, representation=None)
-        config.update(epochs=3, batch_size=32, needs_init=True, log_every=10)
-        config.optimizer.update(lr=3e-4, warmup=0.3, clip=1.0)
+        config = vitjax.default_config("vit_tiny_16", image_size=160, representation=None)
+        config.update(epochs=2, batch_size=32, needs_init=True, log_every=10)
+        config.optimizer.update(lr=1e-4, warmup=0.2, clip=1.0)
+        with config.optimizer.groups.unlocked():
+            config.optimizer.groups.head = {"match": "^head/", "lr_scale": 10.0}
         config.task.preprocessing.crop = None
         config.task.augmentation.crop = "none"
     else:

@@ -36,6 +36,7 @@ def command(tmp_path_factory):
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            start_new_session=True,
             cwd=tmp_path_factory.getbasetemp(),
             env={**os.environ, "JAX_NUM_CPU_DEVICES": "1"},
         )

@@ -1,11 +1,26 @@
 """The error for a user's mistake, and the wording that such errors share."""
 
 import difflib
+import math
 from collections.abc import Iterable
 
 
 class UserError(ValueError):
     """A mistake in what was asked for. The command line prints it without a traceback."""
+
+
+class NotFinite(UserError):
+    """A model gave NaN or infinity, so its present state must not be saved."""
+
+
+def check_range(record: object, low: float, high: float, *names: str) -> None:
+    """Each named attribute is None, or a number or tuple of numbers from `low` to `high`."""
+    for name in names:
+        value = getattr(record, name, None)
+        values = value if isinstance(value, tuple) else () if value is None else (value,)
+        if not all(low <= number <= high for number in values):
+            bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+            raise UserError(f"{name} must be {bounds}, not {value}")
 
 
 def listing(names: Iterable[object], limit: int = 8) -> str:

@@ -37,15 +37,21 @@ def _scalar(value: Any, kind: type) -> Any:
 
 
 def _is_tuple(kind: Any) -> bool:
-    return get_origin(kind) is tuple and get_args(kind)[-1] is ...
+    return get_origin(kind) is tuple
 
 
 def _tuple_hook(kind: Any, converter: Any) -> Any:
-    """A single value stands for a tuple of one."""
-    return lambda value, _: tuple(
-        converter.structure(item, get_args(kind)[0])
-        for item in (value if isinstance(value, list | tuple) else [value])
-    )
+    """A single value stands for a tuple of one, or for every entry of a tuple of fixed length."""
+    kinds = get_args(kind)
+
+    def hook(value: Any, _: Any) -> tuple[Any, ...]:
+        count = None if kinds[-1] is ... else len(kinds)
+        items = value if isinstance(value, list | tuple) else [value] * (count or 1)
+        if count not in (None, len(items)):
+            raise ValueError(f"expected {count} values, not {value!r}")
+        return tuple(converter.structure(x, kinds[i if count else 0]) for i, x in enumerate(items))
+
+    return hook
 
 
 def _describe(error: BaseException, _expected: type | None) -> str:

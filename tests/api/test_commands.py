@@ -1,6 +1,8 @@
 """The command line, as a user meets it."""
 
 import json
+import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -67,6 +69,44 @@ def test_train_eval_and_predict_on_a_folder(folder, command, tmp_path):
 
     (tmp_path / "cut.png").write_bytes(files[0].read_bytes()[:60])
     assert "cut.png" in command("predict", run, files[0], tmp_path / "cut.png", fails=True)
+
+
+def test_a_bad_file_costs_no_training_and_the_run_goes_on_once_it_is_removed(folder, tmp_path):
+    data, run = shutil.copytree(folder, tmp_path / "data"), tmp_path / "run"
+    (data / "val/one/bad.png").write_text("not a picture")
+    changes = {"steps": 3, "model.depths": (1,), "model.width": 4}
+    with pytest.raises(vitjax.UserError, match=r"Evaluation at step 3 failed.*bad\.png"):
+        vitjax.train("resnet:smoke", run, data=data, overrides=changes)
+    assert (run / "checkpoints/3").is_dir()
+    (data / "val/one/bad.png").unlink()
+    with pytest.raises(vitjax.UserError, match=r"different data.*data_changed"):
+        vitjax.train("resnet:smoke", run, data=data, overrides=changes)
+    with pytest.raises(vitjax.UserError, match="accumulate_for_statistics was 1, now 2"):
+        vitjax.train("resnet:smoke", run, data=data, overrides=changes | {"accumulate": 2})
+    for _ in range(2):
+        vitjax.train("resnet:smoke", run, data=data, overrides=changes | {"data_changed": True})
+    trained, evaluated = json_lines((run / "metrics.jsonl").read_text())
+    assert trained["step"] == evaluated["step"] == 3
+    assert vitjax.load(run, checkpoint="best").evaluate(data)["top1"] == evaluated["eval/top1"]
+
+    for file in run.glob("checkpoints/3/variables.model/**/d/*"):
+        file.write_bytes(file.read_bytes()[:10])
+    with pytest.raises(vitjax.UserError, match="Cannot read the checkpoint"):
+        vitjax.load(run)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        *[("model.dropout", 10), ("model.dtype", "bf16"), ("model.position_resizer", "cubic")],
+        *[("model.stem", 2), ("model.image_size", None), ("model.heads", 0), ("model.pool", "gap")],
+        *[("task.smoothing", 10), ("task.preprocessing.mean", (124, 116, 104))],
+        ("task.augmentation.smallest_crop", 8),
+    ],
+)
+def test_a_value_out_of_range_is_refused_by_name(key, value, tmp_path):
+    with pytest.raises(vitjax.UserError, match=key.split(".")[-1]):
+        vitjax.train("vit:smoke", tmp_path, overrides={key: value})
 
 
 def test_list_and_info(command):
@@ -166,15 +206,15 @@ def test_a_stopped_run_resumes_to_the_same_numbers(number, command, tmp_path):
         ]
 
     command(*arguments, "--workdir", tmp_path / "whole")
-    process = command(*arguments, "--workdir", tmp_path / "cut", wait=False)
+    process = command(*arguments, "--workdir", tmp_path / "cut", "--config.workers=1", wait=False)
     while process.poll() is None and not (tmp_path / "cut/checkpoints/20").exists():
         time.sleep(0.02)
     process.send_signal(signal.SIGSTOP)
     assert "Another run is using" in command(*arguments, "--workdir", tmp_path / "cut", fails=True)
-    process.send_signal(number)
+    os.killpg(process.pid, number)  # As a terminal does: the loader's workers get it too.
     process.send_signal(signal.SIGCONT)
     _, errors = process.communicate()
     assert process.returncode
     assert ("The same command resumes" in errors) == (number == signal.SIGINT)
-    command(*arguments, "--workdir", tmp_path / "cut", "--config.workers=1")
+    command(*arguments, "--workdir", tmp_path / "cut")
     assert log("cut") == log("whole")

@@ -65,6 +65,8 @@ def test_the_fingerprint_follows_the_listing_and_not_the_place(tmp_path):
         write(tmp_path / copy, "train/cat/x.png", f"train/dog/{last}.png")
     a, b, c = (open_labelled(str(tmp_path / copy), "train").fingerprint() for copy in "abc")
     assert a == b != c
+    write(tmp_path / "b", "train/dog/y.png")
+    assert open_labelled(str(tmp_path / "b"), "train").fingerprint() != a
 
 
 @given(

@@ -64,7 +64,7 @@ def test_each_colour_operation_is_big_visions(case):
     name, magnitude = case.split()
     photo = Image.fromarray(fixture.photo(224, 224))
     ours = operation("big_vision", name)(photo, Draw(int(magnitude) / 10, 1, None, {}))
-    # Pillow rounds its grey or blurred copy where TensorFlow truncates; blending extends that level.
+    # Pillow rounds its grey or blurred copy where TensorFlow truncates; blending adds to it.
     rounding = 3 if name in ("Color", "Sharpness") else 1 if name == "AutoContrast" else 0
     np.testing.assert_allclose(np.asarray(ours, int)[3::16, 5::16], BIG_VISION[case], atol=rounding)
 

@@ -41,6 +41,10 @@ def assert_resumes_exactly(config, folder):
         file.write('{"step": 99, "train/lo')
     resumed = vitjax.train(config, folder / "broken")
     assert rows(folder / "broken") == rows(folder / "unbroken")
+    assert saved_steps(folder / "broken") == saved_steps(folder / "unbroken")
+    assert_same(
+        *(vitjax.load(folder / run, checkpoint="best").variables for run in ("broken", "unbroken"))
+    )
     assert_same(resumed.variables, unbroken.variables)
     assert_same(vitjax.load(folder / "broken").variables, unbroken.variables)
     return unbroken
@@ -147,6 +151,12 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(vitjax.load(tmp_path).variables))
 
 
+def test_a_short_run_keeps_a_short_warm_up(tmp_path):
+    config = toys.config("toy", epochs=2, steps=20)
+    vitjax.train(config, tmp_path, overrides={"optimizer.warmup": 5})
+    assert [row["train/lr"] for row in rows(tmp_path)[:3]] == pytest.approx([0, 0.015, 0.03])
+
+
 def test_another_experiment_is_refused_and_nothing_is_touched(tmp_path):
     def contents():
         return {p: p.read_bytes() for p in tmp_path.rglob("*") if p.is_file() and p.name != ".lock"}
@@ -213,6 +223,8 @@ def test_evaluation_carries_state_along_each_video():
         ({"steps": "many"}, "config.steps"),
         ({"steps": 2.5}, "config.steps"),
         ({"optimizer.nesterov": "no"}, "config.optimizer.nesterov"),
+        ({"model.outputs": 2.0}, "outputs takes int"),
+        ({"optimizer.betas": (0.9, 0.9, 0.9)}, "expected 2 values"),
         ({"batch_size": 0}, "batch_size must be at least 1"),
         ({"batch_size": 12}, "multiple of the 8 devices"),
         ({"mesh.fsdp": 3}, "does not divide the number of devices"),

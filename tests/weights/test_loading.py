@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from safetensors.numpy import save_file
 
 import vitjax
@@ -142,6 +143,27 @@ def test_a_new_head_and_size_are_made_on_purpose_and_logged(tmp_path, caplog):
     assert len(net.predict(fixture.photo(20, 30))[0].top) == 3
 
 
+def test_unnamed_classes_are_numbered_as_pytorch_numbers_folders(tmp_path):
+    tensors = filled(VIT) | {"head.weight": np.zeros((12, 32), "f"), "head.bias": np.eye(12)[2]}
+    write_checkpoint(VIT, tmp_path, tensors)
+    for name in [*range(12), "10/more"]:
+        (tmp_path / f"val/{name}").mkdir(parents=True)
+        Image.new("RGB", (4, 4)).save(tmp_path / f"val/{name}/a.png")
+    assert vitjax.load(tmp_path).evaluate(tmp_path)["top1"] == 2 / 13
+    named = vitjax.load(tmp_path, task={"classes": list(map(str, range(12)))})
+    assert named.evaluate(tmp_path)["top1"] == 1 / 13
+    with pytest.raises(UserError, match="do not name their 12 classes, and the data has 10"):
+        vitjax.load(tmp_path).evaluate("sklearn:digits")
+
+
+def test_a_new_head_drops_the_layer_that_pre_training_put_before_the_old(tmp_path):
+    layer = {"pre_logits.fc.weight": np.eye(32), "pre_logits.fc.bias": np.zeros(32)}
+    write_checkpoint(VIT, tmp_path, filled(VIT) | layer)
+    assert "representation" in vitjax.load(tmp_path).variables["params"]
+    params = vitjax.load(tmp_path, num_classes=2, representation=None).variables["params"]
+    assert "representation" not in params
+
+
 def test_swin_bias_tables_follow_the_window(tmp_path):
     old = vitjax.load(write_checkpoint(SWIN, tmp_path)).variables["params"]
     new = vitjax.load(tmp_path, window=6, image_size=48).variables["params"]
@@ -164,6 +186,11 @@ def test_fine_tuning_inherits_the_arithmetic_the_statistics_and_shared_classes(t
     expected = np.zeros((32, 10))
     expected[:, 3] = old["head"]["kernel"][:, 1]
     np.testing.assert_array_equal(net.variables["params"]["head"]["kernel"], expected)
+
+    (tmp_path / "model.safetensors").unlink()
+    vitjax.train(
+        "vit:transfer", tmp_path / "run", data="sklearn:digits", init=tmp_path, overrides=changes
+    )
 
     record = json.loads((tmp_path / "run/config.json").read_text())
     (tmp_path / "run/config.json").write_text(json.dumps(record | {"vitjax_format": 99}))

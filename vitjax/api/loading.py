@@ -2,12 +2,13 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 
+from vitjax.api.experiments import override
 from vitjax.api.pretrained import Pretrained
 from vitjax.api.registry import create_model, find_model, systems
 from vitjax.errors import UserError, listing
@@ -47,6 +48,7 @@ def load(
     model: str | None = None,
     *,
     checkpoint: str = "latest",
+    task: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Pretrained:
     """A model with its weights, labels and preprocessing.
@@ -56,19 +58,27 @@ def load(
         authors, or a workdir.
       model: the architecture of a bare file.
       checkpoint: a workdir's "latest" or "best".
+      task: task settings to change, by dotted key, such as `{"preprocessing.crop": 0.9}`.
       **options: fields of the model to change. `num_classes` swaps the head for one of zeros;
         `image_size` and `window` resize the position tables.
     """
     stored = read_stored(weights, model, checkpoint, options)
     task_type = find_model(stored.name)[1].load("task")
-    settings = task_type.retarget(stored.settings, options)
-    task = task_type(create_model(stored.name, **stored.options | options), settings)
-    network = task.networks()["model"]
+    settings = task_type.retarget(
+        stored.settings, create_model(stored.name, **stored.options), options
+    )
+    module = create_model(stored.name, **stored.options | options)
+    retargeted = task_type(module, settings)
+    network = retargeted.networks()["model"]
     if options:
-        variables = stored.fit_to(network, task if settings != stored.settings else None)
+        variables = stored.fit_to(network, retargeted)
     else:
         variables = fit(stored.tensors, network.shapes(), resizable={})
-    return Pretrained(stored.name, task, jax.device_put(variables))
+    if task:
+        changes = {f"task.{key}": value for key, value in task.items()}
+        changed = override({"model": {}, "task": dataclasses.asdict(settings)}, changes)["task"]
+        settings = structure(changed, task_type.Settings, "task")
+    return Pretrained(stored.name, task_type(module, settings), jax.device_put(variables))
 
 
 def read_stored(
@@ -89,6 +99,14 @@ def read_stored(
         return _import(open_checkpoint(os.fspath(weights)), model, hints or {}, fallback)
     from vitjax.training.checkpoints import read_weights
 
+    stored = describe_workdir(path)
+    if model and find_model(model)[0] != stored.name:
+        raise UserError(f"{path} holds a {stored.name}, not a {model}.")
+    return dataclasses.replace(stored, tensors=by_name(read_weights(path, checkpoint)))
+
+
+def describe_workdir(path: Path) -> Stored:
+    """A workdir's model and task settings, without its tensors."""
     record = read_record(path)
     options = dict(record["model"])
     try:
@@ -97,12 +115,11 @@ def read_stored(
         raise UserError(
             f"{error} If {path} holds a system of your own, register it first."
         ) from error
-    if model and find_model(model)[0] != name:
-        raise UserError(f"{path} holds a {name}, not a {model}.")
     # These suited the machine that trained it.
     options = {k: v for k, v in options.items() if k not in ("dtype", "remat", "implementation")}
-    settings = structure(record["task"], system.load("task").Settings, "task")
-    return Stored(name, options, settings, by_name(read_weights(path, checkpoint)))
+    return Stored(
+        name, options, structure(record["task"], system.load("task").Settings, "task"), {}
+    )
 
 
 def _import(

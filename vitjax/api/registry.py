@@ -7,6 +7,8 @@ import importlib
 import importlib.metadata
 import numbers
 import pkgutil
+import types
+import typing
 from typing import TYPE_CHECKING, Any
 
 import vitjax.models
@@ -66,12 +68,18 @@ def option_names(system: System) -> set[str]:
     return {field.name for field in dataclasses.fields(system.load("network"))} - {"parent", "name"}
 
 
-def _kind(value: Any) -> str | None:
-    if isinstance(value, bool):
-        return "true or false"
-    if isinstance(value, numbers.Real):
-        return "a number"
-    return "a tuple" if isinstance(value, tuple | list) else None
+def _fits(value: Any, hint: Any) -> bool:
+    """Whether a value is of a plain annotated type. Other types are not checked."""
+    hint = getattr(hint, "__value__", hint)
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        return any(_fits(value, part) for part in parts)
+    if origin is typing.Literal:
+        return value in parts
+    if origin is tuple:
+        return isinstance(value, tuple) and all(_fits(item, parts[0]) for item in value)
+    plain = {int: numbers.Integral, float: numbers.Real, bool: bool, str: str}
+    return isinstance(value, {**plain, types.NoneType: types.NoneType}.get(hint, object))
 
 
 def create_model(name: str, /, **options: Any) -> "nn.Module":
@@ -80,9 +88,10 @@ def create_model(name: str, /, **options: Any) -> "nn.Module":
     known = option_names(system)
     for option in options.keys() - known - {"name"}:
         raise unknown(f"{name} option", option, known)
-    defaults = {field.name: field.default for field in dataclasses.fields(system.load("network"))}
+    hints = {field.name: field.type for field in dataclasses.fields(system.load("network"))}
     for option, value in options.items():
-        if (kind := _kind(defaults[option])) and value is not None and _kind(value) != kind:
-            raise UserError(f"The {name} option {option} takes {kind}, not {value!r}.")
+        if not _fits(frozen(value), hint := hints[option]):
+            wanted = hint.__name__ if isinstance(hint, type) else getattr(hint, "__value__", hint)
+            raise UserError(f"The {name} option {option} takes {wanted}, not {value!r}.")
     fields = {**variant.options, **options}
     return system.load("network")(**{key: frozen(value) for key, value in fields.items()})

@@ -14,7 +14,7 @@ import numpy as np
 
 from vitjax.api.cache import use_compilation_cache
 from vitjax.api.experiments import get_experiment, override
-from vitjax.api.loading import Stored, read_stored
+from vitjax.api.loading import Stored, describe_workdir, read_stored
 from vitjax.api.pretrained import Pretrained
 from vitjax.api.registry import create_model, find_model, option_names
 from vitjax.data.source import Source
@@ -22,9 +22,9 @@ from vitjax.errors import UserError
 from vitjax.records import structure
 from vitjax.tasks import Task
 from vitjax.training.loop import Trainer
-from vitjax.training.optimizer import peak_rate
+from vitjax.training.optimizer import peak_rate, warmup_steps
 from vitjax.training.settings import Experiment
-from vitjax.training.workdir import claim
+from vitjax.training.workdir import claim, is_workdir, latest_step, read_record
 
 type Location = str | os.PathLike[str]
 
@@ -60,11 +60,18 @@ def train(
         raise UserError(f"The workdir must be a local or mounted folder, not {workdir}.")
     given = {key: os.fspath(value) for key, value in [("data", data), ("init", init)] if value}
     config = override(config.to_dict(), {**(overrides or {}), **given})
-    trainer, stored = prepare(structure(config, Experiment))
-    task, plan, workdir = trainer.task, trainer.experiment, Path(workdir).expanduser()
+    workdir = Path(workdir).expanduser()
+    trainer, stored = prepare(structure(config, Experiment), workdir=workdir)
+    task, plan = trainer.task, trainer.experiment
 
     record = dataclasses.asdict(plan)
-    record["data_fingerprints"] = [source.fingerprint() for source in trainer.sources]
+    record["data_fingerprints"] = [
+        s.fingerprint() for s in (*trainer.sources, trainer.held_out) if s
+    ]
+    # Batch statistics see the pieces of a batch, so with them `accumulate` is part of the recipe.
+    record["accumulate_for_statistics"] = (
+        None if trainer.stepper.stateless else trainer.stepper.pieces
+    )
     with claim(workdir, record):
         _announce(trainer, workdir)
         state, progress = trainer.run(workdir, lambda: _initial_weights(trainer, stored))
@@ -81,7 +88,7 @@ def train(
 
 
 def prepare(
-    experiment: Experiment, sources: Sequence[Source] = ()
+    experiment: Experiment, sources: Sequence[Source] = (), workdir: Path | None = None
 ) -> tuple[Trainer, Stored | None]:
     """A trainer with everything resolved that the data, weights and devices decide.
 
@@ -99,7 +106,11 @@ def prepare(
 
     stored = inherited = None
     if experiment.init:
-        stored = read_stored(experiment.init, hints=options, fallback=name)
+        resumes = workdir and is_workdir(workdir) and latest_step(workdir) is not None
+        if workdir and resumes and read_record(workdir)["init"] == experiment.init:
+            stored = describe_workdir(workdir)  # The initial weights may be gone by now.
+        else:
+            stored = read_stored(experiment.init, hints=options, fallback=name)
         inherited = stored.settings if isinstance(stored.settings, task_type.Settings) else None
         if find_model(stored.name)[1] is system:
             # The weights know their own arithmetic, such as which GELU they were trained with.
@@ -129,7 +140,7 @@ def prepare(
         task=dataclasses.asdict(settings),
         dtype=dtype,
         steps=steps,
-        eval_every=experiment.eval_every or max(round(epochs_apart * per_epoch), 10),
+        eval_every=experiment.eval_every or max(math.ceil(epochs_apart * per_epoch), 10),
     )
     held_out = None if held_out is None else task.adopt(held_out)
     return Trainer(task, resolved, [task.adopt(source) for source in sources], held_out), stored
@@ -182,7 +193,7 @@ def _announce(trainer: Trainer, workdir: Path) -> None:
         f"{plan.steps:,} steps of {plan.batch_size} are {epochs:.3g} "
         f"epochs of {examples:,} examples. The learning rate peaks at "
         f"{peak_rate(plan.optimizer, plan.batch_size):.3g}, after "
-        f"{round(plan.optimizer.warmup * plan.steps / plan.epochs):,} steps."
+        f"{warmup_steps(plan.optimizer, plan):,} steps."
     )
 
 

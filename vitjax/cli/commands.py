@@ -71,14 +71,17 @@ def info(options: Namespace) -> None:
     _table(["", ""], (row for row in rows if row[1]))
 
 
+def _overrides(options: Namespace) -> dict[str, Any]:
+    return {key: experiments.parse_value(text) for key, text in options.overrides.items()}
+
+
 def train(options: Namespace) -> None:
-    overrides = {key: experiments.parse_value(text) for key, text in options.overrides.items()}
     vitjax.train(
         options.experiment,
         options.workdir,
         data=options.data,
         init=options.init,
-        overrides=overrides,
+        overrides=_overrides(options),
     )
 
 
@@ -86,7 +89,8 @@ def _load(options: Namespace) -> Any:
     from vitjax.api.cache import use_compilation_cache
 
     use_compilation_cache()
-    return vitjax.load(options.weights, options.model, checkpoint=options.checkpoint)
+    task = {key.removeprefix("task."): value for key, value in _overrides(options).items()}
+    return vitjax.load(options.weights, options.model, checkpoint=options.checkpoint, task=task)
 
 
 def evaluate(options: Namespace) -> None:

@@ -25,6 +25,7 @@ def _parser() -> argparse.ArgumentParser:
         sub = group.add_parser(name, help=summary, description=summary, allow_abbrev=False, **more)
         sub.set_defaults(run=run)
         if name in ("eval", "predict"):
+            sub.epilog = "Change how the weights see their input with --config.task.KEY=VALUE."
             sub.add_argument("weights", metavar="WEIGHTS", help=_WEIGHTS)
             sub.add_argument("--model", metavar="NAME", help="the architecture of a bare file")
             sub.add_argument(
@@ -91,7 +92,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     try:
         overrides: dict[str, str] = {}
-        if arguments and arguments[0] == "train":
+        if arguments and arguments[0] in ("train", "eval", "predict"):
             arguments, overrides = _split_overrides(arguments)
         options = parser.parse_args(arguments, argparse.Namespace(overrides=overrides))
         if "run" not in options:

@@ -4,6 +4,7 @@ The host crops and runs RandAugment on 8-bit pixels. Normalising, erasing and mi
 four times the bytes, and so run on the device.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,6 +17,7 @@ from PIL import Image, ImageOps
 from vitjax.data import boxes
 from vitjax.data.preprocessing import IMAGENET_MEAN, Interpolation, Preprocessing, resize_image
 from vitjax.data.randaugment import Policy, randaugment
+from vitjax.errors import check_range
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class Augmentation:
     mixup: float = 0.0
     cutmix: float = 0.0
     mix_group: int | None = None
+
+    def __post_init__(self) -> None:
+        check_range(self, 0, 1, "smallest_crop", "erase")
+        check_range(self, 0, math.inf, "shift", "magnitude", "mixup", "cutmix", "mix_group")
 
     def on_host(
         self, image: Image.Image, size: int, framing: Preprocessing, rng: np.random.Generator

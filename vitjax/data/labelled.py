@@ -100,12 +100,18 @@ class ImageFolder(LabelledImages):
         return len(self._labels)
 
     def __getitem__(self, index: int) -> tuple[Image.Image, int]:
-        name = os.fsdecode(self._names[self._ends[index] : self._ends[index + 1]])
-        return open_image(self.root / name), int(self._labels[index])
+        return open_image(self._path(index)), int(self._labels[index])
+
+    def _path(self, index: int) -> Path:
+        return self.root / os.fsdecode(self._names[self._ends[index] : self._ends[index + 1]])
 
     def fingerprint(self) -> str:
-        names = unicodedata.normalize("NFC", os.fsdecode(self._names))
-        return digest([os.fsencode(names)])
+        """Every name, and the first bytes of 32 of the files."""
+        parts = [os.fsencode(unicodedata.normalize("NFC", os.fsdecode(self._names)))]
+        for index in np.linspace(0, len(self) - 1, 32, dtype=int):
+            with self._path(index).open("rb") as file:
+                parts.append(file.read(2**16))
+        return digest(parts)
 
 
 class ImageArrays(LabelledImages):

@@ -1,6 +1,7 @@
 """Turns a plan into batches, through Grain."""
 
 import os
+import signal
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -18,6 +19,11 @@ _CHUNK = 16
 
 def stack(examples: list[Example]) -> Example:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *examples)
+
+
+def _leave_signals_to_parent(worker: int, workers: int) -> None:
+    """Ctrl-C reaches every process, and the parent needs its workers until it has saved."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def batches(
@@ -43,7 +49,7 @@ def batches(
     dataset = grain.MapDataset.range(len(steps) * len(chunks)).map(work)
     stream = dataset.to_iter_dataset(grain.ReadOptions(threads, ahead))
     if workers:
-        stream = stream.mp_prefetch(grain.MultiprocessingOptions(workers))
+        stream = stream.mp_prefetch(grain.MultiprocessingOptions(workers), _leave_signals_to_parent)
     iterator = iter(stream)
     try:
         for _ in steps:

@@ -1,5 +1,6 @@
 """Resizing and normalising as the library that trained the weights did."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 from PIL import Image
 
-from vitjax.errors import UserError
+from vitjax.errors import check_range
 from vitjax.ops.resizing import Taps, taps
 
 type Interpolation = Literal[
@@ -41,8 +42,10 @@ class Preprocessing:
     std: Colour | None = None
 
     def __post_init__(self) -> None:
-        if self.crop is not None and not 0 < self.crop <= 1:
-            raise UserError(f"crop must be above 0 and at most 1, not {self.crop}")
+        check_range(self, 0.01, 1, "crop")
+        check_range(self, 0, 1, "mean")
+        check_range(self, 0.001, 1, "std")
+        check_range(self, 1, math.inf, "size")
 
     def frame(self, image: Image.Image, size: int) -> UInt8[np.ndarray, "size size 3"]:
         if self.crop is None:

@@ -1,5 +1,6 @@
 """The contract that lets any backbone sit under any dense head."""
 
+import math
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -7,8 +8,10 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
-from vitjax.errors import UserError
+from vitjax.errors import UserError, check_range, unknown
 from vitjax.layers.positions import Resizer
+
+_DTYPES = ("float32", "bfloat16", "float16")
 
 
 class Features(NamedTuple):
@@ -32,6 +35,16 @@ class Backbone(nn.Module, kw_only=True):
     image_size: int = 224
     dtype: DTypeLike = "float32"
     remat: bool = False
+
+    def __post_init__(self) -> None:
+        """Checks the options whose names mean the same in every backbone that has them."""
+        check_range(self, 0, 1, "dropout", "attention_dropout", "drop_path")
+        check_range(self, 0, math.inf, "num_classes")
+        check_range(self, 1, math.inf, "image_size", "width", "depth", "depths", "heads")
+        check_range(self, 1, math.inf, "patch", "window")
+        if isinstance(self.dtype, str) and self.dtype not in _DTYPES:
+            raise unknown("dtype", self.dtype, _DTYPES)
+        super().__post_init__()
 
     @property
     def channels(self) -> tuple[int, ...]:

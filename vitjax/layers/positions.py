@@ -14,9 +14,12 @@ from vitjax.layers.initializers import SMALL_NORMAL
 from vitjax.ops import resize
 
 type Kind = Literal["none", "1d", "2d", "sincos"]
+type ResizerName = Literal[
+    "bilinear", "bilinear_corners", "bicubic", "bicubic_corners", "bicubic_antialias"
+]
 type Resizer = Callable[[Array, tuple[int, int]], Array]
 
-RESIZERS: dict[str, Resizer] = {
+RESIZERS: dict[ResizerName, Resizer] = {
     "bilinear": resize,
     "bilinear_corners": partial(resize, align_corners=True),
     "bicubic": partial(resize, method="bicubic"),
@@ -37,7 +40,7 @@ class GridPositions(nn.Module):
 
     kind: Kind
     grid: tuple[int, int]
-    resizer: str = "bilinear_corners"
+    resizer: ResizerName = "bilinear_corners"
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch rows columns width"]) -> Array:

@@ -83,8 +83,8 @@ class Task[S]:
         return settings, {}
 
     @classmethod
-    def retarget(cls, settings: S, options: dict[str, Any]) -> S:
-        """Stored settings, for a model that is loaded with these options changed."""
+    def retarget(cls, settings: S, model: nn.Module, options: dict[str, Any]) -> S:
+        """Stored settings, for when `model` is loaded with these options changed."""
         return settings
 
     def adopt(self, source: Source) -> Source:

@@ -1,6 +1,9 @@
 """Asynchronous Orbax checkpoints: the latest and the best."""
 
+import contextlib
 import dataclasses
+import json
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,9 +13,14 @@ import orbax.checkpoint as ocp
 from orbax.checkpoint import checkpoint_managers
 
 from vitjax.errors import UserError, unknown
+from vitjax.records import read_json, write_text
 from vitjax.training.step import State
+from vitjax.training.workdir import latest_step
 
 type Which = Literal["latest", "best"]
+
+_PROGRESS = "progress/metadata"
+"""Where Orbax puts the JSON item."""
 
 
 @dataclasses.dataclass
@@ -23,12 +31,13 @@ class Progress:
       best: the best value of the task's metric so far, reached at `best_step`.
       waiting: by network, evaluations since the best or since its rate last decayed.
       plateaus: by network, how often its rate has decayed.
-      metrics: the last evaluation.
+      metrics: the last evaluation, which was at `evaluated_step`.
     """
 
     step: int = 0
     best: float | None = None
     best_step: int | None = None
+    evaluated_step: int = 0
     waiting: dict[str, int] = dataclasses.field(default_factory=dict)
     plateaus: dict[str, int] = dataclasses.field(default_factory=dict)
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
@@ -41,30 +50,33 @@ def _items(state: State) -> dict[str, Any]:
     return items | average | {"optimizers": state.optimizers}
 
 
+@dataclasses.dataclass
+class _LatestAndBest(checkpoint_managers.PreservationPolicy):
+    best: int | None = None
+
+    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
+        latest = max((checkpoint.step for checkpoint in checkpoints), default=None)
+        return [checkpoint.step in (latest, self.best) for checkpoint in checkpoints]
+
+
 class Checkpoints:
     def __init__(self, workdir: Path) -> None:
-        keep = [
-            checkpoint_managers.LatestN(1),
-            checkpoint_managers.BestN(
-                get_metric_fn=lambda metrics: metrics["improved_at"],
-                n=1,
-                keep_checkpoints_without_metrics=False,
-            ),
-        ]
+        self._folder, self._keep = (workdir / "checkpoints").resolve(), _LatestAndBest()
         options = ocp.CheckpointManagerOptions(
-            preservation_policy=checkpoint_managers.AnyPreservationPolicy(keep),
-            cleanup_tmp_directories=True,
+            preservation_policy=self._keep, cleanup_tmp_directories=True
         )
-        self._manager = ocp.CheckpointManager((workdir / "checkpoints").resolve(), options=options)
+        self._manager = ocp.CheckpointManager(self._folder, options=options)
 
     def save(self, state: State, progress: Progress) -> None:
         """Returns once the arrays are off the devices. The files are written in the background."""
-        if progress.step == self._manager.latest_step():
+        self._manager.wait_until_finished()
+        self._keep.best, fields = progress.best_step, dataclasses.asdict(progress)
+        if progress.step == self._manager.latest_step():  # Only its evaluation can be new.
+            write_text(self._folder / str(progress.step) / _PROGRESS, json.dumps(fields))
             return
         items = {name: ocp.args.StandardSave(tree) for name, tree in _items(state).items()}
-        args = ocp.args.Composite(**items, progress=ocp.args.JsonSave(dataclasses.asdict(progress)))
-        metrics = {"improved_at": progress.step if progress.best_step == progress.step else -1}
-        self._manager.save(progress.step, args=args, metrics=metrics, force=True)
+        args = ocp.args.Composite(**items, progress=ocp.args.JsonSave(fields))
+        self._manager.save(progress.step, args=args, force=True)
 
     def restore(self, shapes: State) -> tuple[State, Progress] | None:
         """The latest checkpoint, laid out as `shapes` says, whatever devices wrote it."""
@@ -72,7 +84,8 @@ class Checkpoints:
             return None
         items = {name: ocp.args.StandardRestore(tree) for name, tree in _items(shapes).items()}
         args = ocp.args.Composite(**items, progress=ocp.args.JsonRestore())
-        saved = self._manager.restore(step, args=args)
+        with _readable(self._folder / str(step)):
+            saved = self._manager.restore(step, args=args)
         variables = {name: saved.get(f"variables.{name}", {}) for name in shapes.variables}
         state = State(variables, saved["optimizers"], saved.get("average"))
         return state, Progress(**saved["progress"])
@@ -85,18 +98,22 @@ def read_weights(workdir: Path, which: Which) -> dict[str, Any]:
     """The model's variables, or their moving average if the run kept one, as NumPy arrays."""
     if which not in ("latest", "best"):
         raise unknown("checkpoint", which, ["latest", "best"])
-    folder = (workdir / "checkpoints").resolve()
-    step = max(ocp.utils.checkpoint_steps(folder), default=None) if folder.is_dir() else None
-    if step is None:
+    if (step := latest_step(workdir)) is None:
         raise UserError(f"{workdir} has no checkpoint yet.")
-    if which == "best":
-        with ocp.Checkpointer(ocp.JsonCheckpointHandler()) as reader:
-            step = reader.restore(folder / str(step) / "progress")["best_step"]
-        if step is None:
-            raise UserError(f"{workdir} has no best checkpoint, since it has had no evaluation.")
+    folder = (workdir / "checkpoints").resolve()
+    if which == "best" and (step := read_json(folder / str(step) / _PROGRESS)["best_step"]) is None:
+        raise UserError(f"{workdir} has no best checkpoint, since it has had no evaluation.")
     item = folder / str(step) / "average"
     item = item if item.exists() else item.with_name("variables.model")
-    with ocp.PyTreeCheckpointer() as reader:
+    with _readable(item), ocp.PyTreeCheckpointer() as reader:
         tree = reader.metadata(item).item_metadata.tree
         as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), tree)
         return reader.restore(item, restore_args=as_numpy)
+
+
+@contextlib.contextmanager
+def _readable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Orbax and TensorStore raise many kinds, and plain Exception too.
+        raise UserError(f"Cannot read the checkpoint {path}: {error!s:.300}") from error

@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 from vitjax.data.loader import batches
 from vitjax.data.sampling import evaluation_plan
 from vitjax.data.source import Source
-from vitjax.errors import UserError
+from vitjax.errors import NotFinite
 from vitjax.tasks import Batch, Scope, Task
 from vitjax.training import sharding
 
@@ -79,7 +79,10 @@ class Evaluator:
         if state is not None:
             restart = jax.vmap(lambda first, *both: jax.tree.map(partial(jnp.where, first), *both))
             fresh = restart(batch["first"], fresh, state)
-        outputs, state = self.task.advance(scope, batch, fresh)
+        # Accelerators round float32 products by default, enough to move a score by over 1e-3.
+        exact = jnp.dtype(getattr(self.task.model, "dtype", None) or "float32") == jnp.float32
+        with jax.default_matmul_precision("highest" if exact else None):
+            outputs, state = self.task.advance(scope, batch, fresh)
         finite = [jnp.isfinite(x).reshape(len(x), -1).all(1) for x in jax.tree.leaves(outputs)]
         rows = self.task.measure(outputs, batch) if measure else outputs
         return (rows, jnp.stack(finite).all(0)), state
@@ -97,7 +100,7 @@ class Evaluator:
         order = np.argsort(indices, axis=None)[-len(source) :]
         rows, finite = jax.tree.map(lambda *parts: np.concatenate(parts)[order], *results)
         if not finite.all():
-            raise UserError(f"The model's output for example {finite.argmin()} is not finite.")
+            raise NotFinite(f"The model's output for example {finite.argmin()} is not finite.")
         return rows
 
     def _batches(self, source: Source, size: int) -> tuple[np.ndarray, Generator[Batch]]:

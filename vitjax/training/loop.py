@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import math
-import time
 from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from flax import traverse_util
 from vitjax.data.loader import batches
 from vitjax.data.sampling import training_plan
 from vitjax.data.source import Source
-from vitjax.errors import UserError
+from vitjax.errors import NotFinite, UserError
 from vitjax.tasks import Batch, Task
 from vitjax.training import sharding
 from vitjax.training.checkpoints import Checkpoints, Progress
@@ -25,8 +24,6 @@ from vitjax.training.reports import Reports
 from vitjax.training.settings import Experiment
 from vitjax.training.signals import stop_requests
 from vitjax.training.step import Logs, State, Stepper, Variables
-
-_REDRAW_SECONDS = 120
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +40,8 @@ class Trainer:
             sources,
             held_out,
         )
+        if jax.process_count() > 1:
+            raise UserError(f"Training runs on one host, and this job has {jax.process_count()}.")
         self.mesh = sharding.make_mesh(experiment.mesh)
         shards = sharding.batch_shards(self.mesh)
         if experiment.batch_size % (shards * (experiment.accumulate or 1)):
@@ -122,46 +121,59 @@ class Trainer:
         self, state: State, progress: Progress, checkpoints: Checkpoints, reports: Reports
     ) -> State:
         e = self.experiment
-        assert e.steps is not None and e.eval_every is not None
-        bar, drawn = ProgressBar(progress.step, e.steps, e.batch_size), time.monotonic()
+        assert e.steps is not None
+        bar, stream = (
+            ProgressBar(progress.step, e.steps, e.batch_size),
+            self.batches(range(progress.step, e.steps)),
+        )
+        logs: Logs = {}
 
-        def due(every: int) -> bool:
-            return progress.step % every == 0 or progress.step == e.steps
+        def due(every: int | None) -> bool:
+            return progress.step == e.steps or progress.step % (every or 1) == 0
 
-        pending: tuple[int, Logs] | None = None
-        stream = self.batches(range(progress.step, e.steps))
-        with contextlib.closing(bar), contextlib.closing(stream), stop_requests() as stop:
-            for batch in stream:
-                plateaus = {n: np.int32(progress.plateaus.get(n, 0)) for n in state.optimizers}
-                state, logs = self.step(state, batch, np.int32(progress.step), plateaus)
-                progress.step += 1
-                # Reading the step before keeps the device busy, and the host one step ahead.
-                if pending:
-                    _finite(*pending)
-                pending = (progress.step, logs)
-                bar.advance()
+        def save() -> None:
+            _finite(progress.step, logs)
+            checkpoints.save(state, progress)
 
-                row: dict[str, float] = {}
-                evaluates = due(e.eval_every) and self.held_out is not None
-                if due(e.log_every):
-                    row = {f"train/{name}": value for name, value in _finite(*pending).items()}
-                    row["speed/examples_per_second"] = bar.report(row.get("train/loss"))
-                if evaluates:
-                    _finite(*pending)
+        def report() -> None:
+            """Logs, evaluates and saves, as far as each is due at this step."""
+            row: dict[str, float] = {}
+            if logs and due(e.log_every):
+                row = {f"train/{name}": x for name, x in _finite(progress.step, logs).items()}
+                row["speed/examples_per_second"] = bar.report(row.get("train/loss"))
+            try:
+                if self.held_out and due(e.eval_every) and progress.evaluated_step < progress.step:
+                    _finite(progress.step, logs)
                     with bar.paused():
                         row |= self._evaluate(state, progress)
-                if row:
-                    reports.write(progress.step, row)
-                stopping = stop.is_set() and progress.step < e.steps
-                if due(e.checkpoint_every) or progress.best_step == progress.step or stopping:
-                    _finite(*pending)
-                    checkpoints.save(state, progress)
-                if stopping:
-                    logger.info("Saved step %d. The same command resumes the run.", progress.step)
-                    raise KeyboardInterrupt
-                if row and time.monotonic() - drawn > _REDRAW_SECONDS:
-                    reports.draw()
-                    drawn = time.monotonic()
+            finally:
+                reports.write(progress.step, row)
+            if (logs or row) and (due(e.checkpoint_every) or progress.best_step == progress.step):
+                save()
+
+        with contextlib.closing(bar), contextlib.closing(stream), stop_requests() as stop:
+            try:
+                report()  # A resumed run may still owe this step's evaluation.
+                for batch in stream:
+                    plateaus = {n: np.int32(progress.plateaus.get(n, 0)) for n in state.optimizers}
+                    state, new = self.step(state, batch, np.int32(progress.step), plateaus)
+                    # Reading the step before keeps the device busy, and the host one step ahead.
+                    _finite(progress.step, logs)
+                    progress.step, logs = progress.step + 1, new
+                    bar.advance()
+                    report()
+                    if stop.is_set():
+                        break
+            except NotFinite:
+                raise
+            except UserError:  # A bad file must not cost the steps that are done.
+                if logs:
+                    save()
+                raise
+            if progress.step < e.steps:
+                save()
+                logger.info("Saved step %d. The same command resumes the run.", progress.step)
+                raise KeyboardInterrupt
         return state
 
     def _evaluate(self, state: State, progress: Progress) -> dict[str, float]:
@@ -169,7 +181,8 @@ class Trainer:
         try:
             progress.metrics = self.evaluator.evaluate(state.for_evaluation, self.held_out)
         except UserError as error:
-            raise UserError(f"Evaluation at step {progress.step} failed. {error}") from error
+            raise type(error)(f"Evaluation at step {progress.step} failed. {error}") from error
+        progress.evaluated_step = progress.step
         value, sign = progress.metrics[self.task.metric], 1 if self.task.higher_is_better else -1
         improved = progress.best is None or sign * value > sign * progress.best
         if improved:
@@ -189,7 +202,7 @@ def _finite(step: int, logs: Logs) -> dict[str, float]:
     values = {name: float(value) for name, value in jax.device_get(logs).items()}
     for name, value in values.items():
         if not math.isfinite(value):
-            raise UserError(
+            raise NotFinite(
                 f"Training diverged at step {step}: {name} is {value}. Nothing from that step on "
                 "was saved, so the latest checkpoint is the last good one."
             )

@@ -31,11 +31,17 @@ def peak_rate(settings: Optimizer, batch_size: int) -> float:
     return settings.lr * (math.sqrt(ratio) if settings.lr_scaling == "sqrt" else ratio)
 
 
+def warmup_steps(settings: Optimizer, experiment: Experiment) -> int:
+    """A run that has been cut to less than its warm-up spends a tenth of its steps on it."""
+    share = settings.warmup / experiment.epochs
+    return round((share if share < 1 else 0.1) * (experiment.steps or 0))
+
+
 def learning_rate(settings: Optimizer, experiment: Experiment, step: ArrayLike) -> Array:
     """The rate for the update that follows `step` updates. `steps` stretches the whole recipe."""
     assert experiment.steps is not None
     per_epoch = experiment.steps / experiment.epochs
-    step, warmup = jnp.asarray(step), round(settings.warmup * per_epoch)
+    step, warmup = jnp.asarray(step), warmup_steps(settings, experiment)
     done = (step - warmup) / max(experiment.steps - warmup, 1)
     match settings.schedule:
         case "cosine":

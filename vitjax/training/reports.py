@@ -2,12 +2,15 @@
 
 import json
 import math
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
 from tensorboardX import SummaryWriter
 
 from vitjax.records import write_text
+
+_REDRAW_SECONDS = 120
 
 
 class Reports:
@@ -20,17 +23,23 @@ class Reports:
         self._rows = [row for row in map(json.loads, filter(None, lines)) if row["step"] <= step]
         write_text(self._path, "".join(json.dumps(row) + "\n" for row in self._rows))
         self._board = SummaryWriter(str(workdir), purge_step=step + 1)
+        self._drawn = time.monotonic()
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
+        if not values:
+            return
         self._rows.append({"step": step, **values})
         with self._path.open("a") as file:
             file.write(json.dumps(self._rows[-1]) + "\n")
         for name, value in values.items():
             self._board.add_scalar(name, value, step)
+        if time.monotonic() - self._drawn > _REDRAW_SECONDS:
+            self.draw()
 
     def draw(self) -> None:
         from matplotlib.figure import Figure
 
+        self._drawn = time.monotonic()
         names = dict.fromkeys(name for row in self._rows for name in row)
         # A loss of one term would otherwise be drawn twice.
         curves: dict[tuple[tuple[int, float], ...], str] = {}

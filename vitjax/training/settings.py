@@ -1,19 +1,13 @@
 """An experiment, typed. docs/experiments.md describes every key."""
 
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any, Literal
 
-from vitjax.errors import UserError
+from vitjax.errors import UserError, check_range
 from vitjax.records import check_pattern
 
 type Algorithm = Literal["adamw", "adam", "sgd"]
-
-
-def _at_least(record: object, least: float, *names: str) -> None:
-    for name in names:
-        value = getattr(record, name)
-        if value is not None and not value >= least:
-            raise UserError(f"{name} must be at least {least}, not {value}")
 
 
 @dataclass(frozen=True)
@@ -66,8 +60,9 @@ class Optimizer:
     groups: dict[str, Group] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        _at_least(self, 0, "lr", "warmup", "weight_decay", "clip", "patience")
-        _at_least(self, 1, "lr_batch")
+        check_range(self, 0, inf, "lr", "warmup", "weight_decay", "clip", "patience")
+        check_range(self, 1, inf, "lr_batch")
+        check_range(self, 0, 1, "betas", "momentum", "floor", "warmup_from", "decay")
 
 
 @dataclass(frozen=True)
@@ -86,7 +81,7 @@ class MeshShape:
     tensor: int = 1
 
     def __post_init__(self) -> None:
-        _at_least(self, 1, "fsdp", "tensor")
+        check_range(self, 1, inf, "fsdp", "tensor")
 
 
 @dataclass(frozen=True)
@@ -98,6 +93,7 @@ class Experiment:
     data: str | None = None
     more_data: tuple[str, ...] = ()
     data_weights: tuple[float, ...] = ()
+    data_changed: bool = False
     repeats: int = 1
     init: str | None = None
     needs_init: bool = False
@@ -116,9 +112,9 @@ class Experiment:
     checkpoint_every: int = 1000
 
     def __post_init__(self) -> None:
-        _at_least(self, 1, "steps", "batch_size", "repeats", "accumulate")
-        _at_least(self, 1, "log_every", "eval_every", "checkpoint_every")
-        _at_least(self, 0, "seed", "workers")
+        check_range(self, 1, inf, "steps", "batch_size", "repeats", "accumulate")
+        check_range(self, 1, inf, "log_every", "eval_every", "checkpoint_every")
+        check_range(self, 0, inf, "seed", "workers")
         for pattern in self.fresh:
             check_pattern(pattern)
         if not self.epochs > 0:

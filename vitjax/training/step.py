@@ -47,6 +47,7 @@ class Stepper:
         for name in experiment.networks.keys() - (self.networks.keys() - {"model"}):
             raise unknown("network", name, self.networks.keys() - {"model"})
         traced, self.shapes = jax.make_jaxpr(self.fresh_variables, return_shape=True)()
+        self.stateless = all(own.keys() <= {"params"} for own in self.shapes.values())
         self.pieces = experiment.accumulate or self._fastest_pieces(cost(traced.jaxpr).outputs)
         self.updaters = {
             o.network: Updater(self.optimizer(o.network), flat(self.shapes[o.network]["params"]))
@@ -56,8 +57,7 @@ class Stepper:
     def _fastest_pieces(self, activations: int) -> int:
         """Splits a CPU's batch where that cannot change the result. Larger pieces would spend a
         quarter of each step on fresh pages of memory, and might not fit at all."""
-        stateless = all(variables.keys() <= {"params"} for variables in self.shapes.values())
-        if jax.default_backend() != "cpu" or not (self.task.separable and stateless):
+        if jax.default_backend() != "cpu" or not (self.task.separable and self.stateless):
             return 1
         share = max(self.experiment.batch_size // jax.device_count(), 1)
         rows = max(

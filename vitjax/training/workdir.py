@@ -19,8 +19,9 @@ FORMAT = 1
 _MECHANICS = (
     *("log_every", "eval_every", "checkpoint_every", "workers", "accumulate", "mesh."),
     *("model.remat", "model.implementation", "data", "more_data", "steps", "epochs"),
+    *("data_changed", "data_fingerprints"),
 )
-"""Keys that may differ when a run resumes. Data may move, since its fingerprint is compared."""
+"""Keys that may differ when a run resumes, or that have checks of their own."""
 _LOCK = ".lock"
 
 logger = logging.getLogger(__name__)
@@ -57,10 +58,16 @@ def claim(path: Path, record: dict[str, Any]) -> Iterator[None]:
         yield
 
 
+def latest_step(path: Path) -> int | None:
+    """Orbax gives a checkpoint's folder its plain number only once it is whole."""
+    steps = (int(folder.name) for folder in path.glob("checkpoints/*") if folder.name.isdecimal())
+    return max(steps, default=None)
+
+
 def has_progress(path: Path) -> bool:
     """A run that failed before its first logged step leaves nothing to protect."""
     metrics = path / "metrics.jsonl"
-    return any(path.glob("checkpoints/*")) or (metrics.exists() and metrics.stat().st_size > 0)
+    return latest_step(path) is not None or (metrics.exists() and metrics.stat().st_size > 0)
 
 
 def _check_same(path: Path, stored: dict[str, Any], record: dict[str, Any]) -> None:
@@ -71,15 +78,18 @@ def _check_same(path: Path, stored: dict[str, Any], record: dict[str, Any]) -> N
         if not any(key == m or (m.endswith(".") and key.startswith(m)) for m in _MECHANICS)
     ]
     changed = [key for key in keys if old.get(key) != new.get(key)]
-    if new["steps"] < old["steps"] or (
-        new["steps"] == old["steps"] and new["epochs"] != old["epochs"]
-    ):
-        changed += [key for key in ("steps", "epochs") if old[key] != new[key]]
+    if new["steps"] < (latest_step(path) or 0):
+        changed.append("steps")
     if changed:
         differences = (f"{k} was {old.get(k)!s:.40}, now {new.get(k)!s:.40}" for k in changed)
         raise UserError(
             f"{path} holds a different experiment: {listing(differences, 4)}. "
             "Choose another --workdir, or repeat the command that started this one."
         )
-    if new["steps"] > old["steps"]:
-        logger.info("Extending the run from %d steps; the schedule stretches to fit.", old["steps"])
+    if old["data_fingerprints"] != new["data_fingerprints"] and not new["data_changed"]:
+        raise UserError(
+            f"{path} holds a run on different data. Choose another --workdir. If you have only "
+            "repaired the data, add --config.data_changed=true to go on with other batches."
+        )
+    if new["steps"] != old["steps"]:
+        logger.info("The run had %d steps; its schedule now stretches to fit.", old["steps"])

@@ -29,7 +29,7 @@ type Ref = Any
 
 TILE = 64
 BLOCKS = 132 * 4
-"""Blocks to aim for: four on each of an H100's multiprocessors."""
+"""Blocks to aim for: four for each of an H100's multiprocessors."""
 STAGES = 2
 """Windows whose copies are in flight."""
 _LOG2_E = math.log2(math.e)
@@ -243,7 +243,7 @@ def backward(
         stream: _Stream,
         p_ref: Ref,
         ds_ref: Ref,
-        sum_ref: Ref,
+        sum_ref: Ref = None,
     ) -> None:
         q, k, v, do = stream.operands
         d_bias = d_bias_ref.at[lax.axis_index("run"), lax.axis_index("head")]
@@ -298,7 +298,7 @@ def backward(
         reads=4,
         p_ref=_tiled((TILE, TILE), dtype),
         ds_ref=_tiled((TILE, TILE), dtype),
-        sum_ref=plgpu.SMEM((TILE, TILE), jnp.float32),
+        **({"sum_ref": plgpu.SMEM((TILE, TILE), jnp.float32)} if on_chip else {}),
     )(flat, masked_bias(bias, windows, plan.padded) * _LOG2_E, plan.flat(d_out))
     d_qkv = d_qkv.reshape(*qkv.shape[:-1], DIM)[..., : qkv.shape[-1]]
     return d_qkv, d_bias[..., : plan.tokens, : plan.tokens]

@@ -45,7 +45,7 @@ def side(size: Any) -> int:
 def settings(options: Options, preprocessing: Options, names: list[str] | None = None) -> Options:
     """Task settings. A head of ImageNet's size is ImageNet's, unless `names` say otherwise."""
     count = options["num_classes"]
-    if names and len(names) != count:
+    if names and (len(names) != count or names[0] == "LABEL_0"):
         names = None
     known = imagenet_classes(count)
     if names and known:
@@ -53,7 +53,7 @@ def settings(options: Options, preprocessing: Options, names: list[str] | None =
             ours.split(",")[0] == name.split(",")[0] for ours, name in zip(known.values(), names)
         )
         known = known if agree > 0.95 * count else {}
-    classes = list(known) or names or list(map(str, range(count)))
+    classes = list(known) or names or ()
     return {"classes": classes, "labels": names or (), "preprocessing": preprocessing}
 
 

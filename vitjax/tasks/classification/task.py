@@ -22,7 +22,7 @@ from vitjax.data.images import Picture, open_image
 from vitjax.data.labelled import image_files, open_labelled
 from vitjax.data.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from vitjax.data.source import Source, Split
-from vitjax.errors import UserError
+from vitjax.errors import UserError, check_range
 from vitjax.tasks import Batch, Network, Objective, Scope, Task, Term
 from vitjax.tasks.classification.labels import Relabelled, display_names
 from vitjax.tasks.classification.results import Guess, TopClasses, gallery
@@ -50,6 +50,9 @@ class ClassificationSettings:
     augmentation: Augmentation = field(default_factory=Augmentation)
     loss: Literal["softmax", "sigmoid"] = "softmax"
     smoothing: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_range(self, 0, 1, "smoothing")
 
 
 class Classification(Task[ClassificationSettings]):
@@ -92,16 +95,27 @@ class Classification(Task[ClassificationSettings]):
 
     @classmethod
     def retarget(
-        cls, settings: ClassificationSettings, options: dict[str, Any]
+        cls, settings: ClassificationSettings, model: nn.Module, options: dict[str, Any]
     ) -> ClassificationSettings:
-        if options.get("num_classes", len(settings.classes)) != len(settings.classes):
-            settings = replace(settings, classes=(), labels=())
+        if options.get("num_classes", model.num_classes) != model.num_classes:
+            numbers = tuple(map(str, range(options["num_classes"])))
+            settings = replace(settings, classes=numbers, labels=())
         if "image_size" in options:
             settings = replace(settings, preprocessing=replace(settings.preprocessing, size=None))
         return settings
 
     def adopt(self, source: Any) -> Source:
         self._need_head()
+        if not self.settings.classes:
+            if len(source.classes) != len(self.classes):
+                raise UserError(
+                    f"The weights do not name their {len(self.classes)} classes, and the data has "
+                    f"{len(source.classes)}. List them in order with --config.task.classes."
+                )
+            logger.info(
+                "The weights do not name their classes; numbering the data's as PyTorch does."
+            )
+            return source
         return Relabelled(source, self.classes, self.labels)
 
     def training_example(self, raw: Labelled, rng: np.random.Generator) -> Batch:
@@ -142,18 +156,25 @@ class Classification(Task[ClassificationSettings]):
 
     def inherit(self, tensors: Tensors, previous: ClassificationSettings) -> Tensors:
         """A class that the old head had keeps its weights, and the others start at zero."""
-        head = self.networks()["model"].shapes()["params"].get("head", {})
+        if not self.settings.classes:  # Only loading leaves classes unnamed, and keeps their head.
+            return tensors
+        params = self.networks()["model"].shapes()["params"]
+        head = params.get("head", {})
         old = {name: tensors.pop(name) for name in list(tensors) if name.startswith("head/")}
         places = {name: i for i, name in enumerate(previous.classes)}
         kept = [(i, places[name]) for i, name in enumerate(self.settings.classes) if name in places]
         if any(old.get(f"head/{n}", np.empty(0)).shape[:-1] != head[n].shape[:-1] for n in head):
+            kept = []
+        if "representation/kernel" in tensors and "representation" not in params:
+            logger.info("Dropping the layer that pre-training put before the head.")
+            del tensors["representation/kernel"], tensors["representation/bias"]
             kept = []
         for name, leaf in head.items():
             tensors[f"head/{name}"] = weights = np.zeros(leaf.shape, leaf.dtype)
             if kept:
                 to, source = map(list, zip(*kept))
                 weights[..., to] = old[f"head/{name}"][..., source]
-        if self.classes != previous.classes:
+        if len(kept) < len(self.classes) or self.classes != previous.classes:
             logger.info(
                 "New head: %d classes, of which %d keep their weights and the rest start at zero.",
                 len(self.classes),

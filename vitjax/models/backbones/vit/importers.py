@@ -166,6 +166,13 @@ def _timm_options(checkpoint: Checkpoint, tensors: Tensors, known: Options) -> O
     return options | _from_shapes(tensors, known | options)
 
 
+def _timm_settings(checkpoint: Checkpoint, options: Options) -> Options:
+    """DeiT's own files have timm's names, but not its usual preprocessing."""
+    deit = checkpoint.filename.startswith("deit")
+    usual = released.IMAGENET | {"crop": 0.875} if deit else released.HALF | {"crop": 0.9}
+    return released.timm_settings(checkpoint, options, **usual, interpolation="bicubic")
+
+
 def _transformers_options(checkpoint: Checkpoint, tensors: Tensors, known: Options) -> Options:
     names = {
         "hidden_size": "width",
@@ -216,7 +223,7 @@ IMPORTERS = (
         TIMM,
         _timm_variant,
         _timm_options,
-        partial(released.timm_settings, **released.HALF, crop=0.9, interpolation="bicubic"),
+        _timm_settings,
     ),
     Importer(
         "transformers",

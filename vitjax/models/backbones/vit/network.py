@@ -17,7 +17,7 @@ from vitjax import layers
 from vitjax.errors import UserError, unknown
 from vitjax.layers.attention import capturing
 from vitjax.layers.initializers import FLAX, SMALL_NORMAL, XAVIER, Scheme
-from vitjax.layers.positions import RESIZERS, Kind, Resizer
+from vitjax.layers.positions import RESIZERS, Kind, Resizer, ResizerName
 from vitjax.models.backbones.vit.hybrid import HybridStem, Numerics
 from vitjax.ops.patches import Padding
 
@@ -43,7 +43,7 @@ class ViT(layers.Backbone):
     patch: int = 16
     pool: Literal["token", "average", "max"] = "token"
     position: Kind = "1d"
-    position_resizer: str = "bilinear_corners"
+    position_resizer: ResizerName = "bilinear_corners"
     representation: int | None = None
     head_bias: float = 0.0
     stem: tuple[int, ...] | None = None
