@@ -1,5 +1,6 @@
 """Prepared TensorFlow Datasets as sources. Reading them does not need TensorFlow."""
 
+import os
 from typing import Any
 
 from PIL import Image
@@ -55,7 +56,7 @@ def open_tfds(name: str, split: Split) -> TfdsImages | None:
         "tfds-prepare extra), or point TFDS_DATA_DIR at a prepared copy."
     )
     try:
-        builder = read_only_builder.builder_from_files(name)
+        builder = read_only_builder.builder_from_files(name, data_dir=os.getenv("TFDS_DATA_DIR"))
     except (registered.DatasetNotFoundError, ValueError) as error:
         raise UserError(f"The TFDS data set {name!r} is not prepared. {advice}") from error
     if builder.info.file_format != tfds.core.FileFormat.ARRAY_RECORD:
