@@ -20,7 +20,16 @@ VARIANTS = (
     *(f"{size}_22k_to_1k" for size in (*_SIZES, "base_384", "large_384")),
     "smoke",
 )
-_SMOKE = {"image_size": 16, "patch": 2, "window": 4, "width": 24, "depths": (2, 1), "heads": (2, 4)}
+_SMOKE = {
+    "image_size": 16,
+    "patch": 6,
+    "patch_stride": 2,
+    "patch_padding": "same",
+    "window": 4,
+    "width": 24,
+    "depths": (2, 1),
+    "heads": (2, 4),
+}
 
 
 def get_config(variant: str = "tiny") -> Any:
@@ -58,6 +67,6 @@ def get_config(variant: str = "tiny") -> Any:
         config.update(data="sklearn:digits", epochs=10, batch_size=32, log_every=10, eval_every=150)
         optimizer.update(lr=2e-3, lr_batch=None, warmup=1)
         config.task.preprocessing.crop = None
-        augmentation.update(smallest_crop=0.8, flip=False, randaugment=None, erase=0.1)
+        augmentation.update(crop="shift", shift=1, flip=False, randaugment=None, erase=0.1)
         augmentation.update(mixup=0.1, cutmix=0.0)
     return config

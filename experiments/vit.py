@@ -73,9 +73,9 @@ def get_config(variant: str = "base_16") -> Any:
         options = {"image_size": 16, "patch": 4, "width": 48, "depth": 2, "heads": 4}
         config = _pretrain("tiny_16", options, 0.1, None, 0.1)
         config.update(data="sklearn:digits", epochs=10, batch_size=32, log_every=10, eval_every=150)
-        config.optimizer.update(lr=3e-3, warmup=1)
+        config.optimizer.update(lr=2e-3, warmup=1)
         config.task.preprocessing.crop = None
-        config.task.augmentation.update(smallest_crop=0.8, flip=False)
+        config.task.augmentation.update(crop="none", flip=False)
     return config
 
 

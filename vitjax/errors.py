@@ -34,5 +34,5 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
     """The error for a name that is not among `choices`, suggesting the nearest."""
     choices = sorted(choices)
     near = difflib.get_close_matches(name, choices, n=1)
-    hint = f"Did you mean {near[0]!r}?" if near else f"Choose from: {listing(choices, 30)}."
+    hint = f"Did you mean {near[0]!r}?" if near else f"Choose from: {listing(choices, 12)}."
     return UserError(f"Unknown {kind} {name!r}. {hint}")

@@ -52,14 +52,14 @@ def assert_resumes_exactly(config, folder):
 
 def test_a_gan_trains_and_resumes_exactly(tmp_path):
     config = toys.config(
-        "toy_gan", steps=150, ema=0.8, accumulate=2, checkpoint_every=20, eval_every=50
+        "toy_gan", steps=400, ema=0.9, accumulate=2, checkpoint_every=25, eval_every=100
     )
-    config.optimizer.update(betas=(0.0, 0.9), patience=0, decay=0.5)
+    config.optimizer.update(betas=(0.0, 0.9), patience=0, decay=0.5, lr=0.02)
     with config.networks.unlocked():
-        config.networks.critic = {"optimizer": {"algorithm": "sgd", "lr": 0.02, "momentum": 0.5}}
+        config.networks.critic = {"optimizer": {"algorithm": "sgd", "lr": 0.025, "momentum": 0.5}}
     net = assert_resumes_exactly(config, tmp_path)
     log = rows(tmp_path / "unbroken")
-    assert (log[0]["train/lr"], log[0]["train/critic/lr"]) == pytest.approx((0.03, 0.02))
+    assert (log[0]["train/lr"], log[0]["train/critic/lr"]) == pytest.approx((0.02, 0.025))
     assert log[-1]["eval/gap"] < 0.3 < 2 < np.linalg.norm(toys.Gan.target)
     assert not np.allclose(net.variables["batch_stats"]["norm"]["mean"], 0)
 

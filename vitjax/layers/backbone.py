@@ -96,6 +96,13 @@ class Backbone(nn.Module, kw_only=True):
         )
 
 
+def select(outputs: tuple[int, ...] | None, count: int) -> list[int]:
+    """A backbone's `outputs` option as plain indices. None means all."""
+    if not all(-count <= index < count for index in outputs or ()):
+        raise UserError(f"outputs={outputs} is outside the model's {count} stages or layers.")
+    return [index % count for index in outputs or range(count)]
+
+
 def valid_mask(
     x: Float[Array, "batch height width channels"], valid: Int[Array, "batch 2"]
 ) -> Bool[Array, "batch height width 1"]:

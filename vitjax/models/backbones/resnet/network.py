@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from vitjax import layers
+from vitjax.layers.backbone import select
 from vitjax.layers.initializers import KAIMING
 from vitjax.layers.transformer import Factory
 
@@ -91,8 +92,7 @@ class ResNet(layers.Backbone):
 
     @property
     def _outputs(self) -> list[int]:
-        stages = range(len(self.depths))
-        return [stages[i] for i in self.outputs or stages]
+        return select(self.outputs, len(self.depths))
 
     @property
     def channels(self) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 
 from vitjax import layers
 from vitjax.errors import UserError
+from vitjax.layers.backbone import select
 from vitjax.layers.initializers import SMALL_NORMAL
 from vitjax.layers.positions import RESIZERS, Resizer
 from vitjax.ops import Windows
@@ -54,8 +55,7 @@ class Swin(layers.Backbone):
 
     @property
     def _outputs(self) -> list[int]:
-        stages = range(len(self.depths))
-        return [stages[i] for i in self.outputs or stages]
+        return select(self.outputs, len(self.depths))
 
     @property
     def channels(self) -> tuple[int, ...]:

@@ -14,8 +14,9 @@ from jax.nn.initializers import constant, normal, zeros
 from jaxtyping import Array, Float
 
 from vitjax import layers
-from vitjax.errors import UserError, unknown
+from vitjax.errors import unknown
 from vitjax.layers.attention import capturing
+from vitjax.layers.backbone import select
 from vitjax.layers.initializers import FLAX, SMALL_NORMAL, XAVIER, Scheme
 from vitjax.layers.positions import RESIZERS, Kind, Resizer, ResizerName
 from vitjax.models.backbones.vit.hybrid import HybridStem, Numerics
@@ -99,9 +100,7 @@ class ViT(layers.Backbone):
     def features(
         self, images: Array, valid: Array | None = None, train: bool = False
     ) -> tuple[layers.Features, ...]:
-        if not all(-self.depth <= i < self.depth for i in self.outputs):
-            raise UserError(f"outputs={self.outputs} is outside the {self.depth} layers.")
-        wanted = [i % self.depth for i in self.outputs]
+        wanted = select(self.outputs, self.depth)
         grid = self._embed(self.pixels(images, valid), "corner")
         tokens = self._encode(grid, max(wanted) + 1, train)
         start = int(self.pool == "token")
