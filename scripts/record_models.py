@@ -48,6 +48,7 @@ def record(
     network: torch.nn.Module,
     shape: tuple[int, ...],
     forward: Callable = lambda model, x: model(x),
+    gradients: bool = True,
     **description: Any,
 ) -> None:
     def run(tensors: Tensors, images: np.ndarray) -> dict[str, Any]:
@@ -56,7 +57,7 @@ def record(
         network.load_state_dict(filled, strict=False)
         return {
             **both_passes(network, images, forward),
-            "gradients": {n: p.grad.numpy() for n, p in network.named_parameters()},
+            "gradients": {n: p.grad.numpy() for n, p in network.named_parameters() if gradients},
             "statistics": {n: b.numpy() for n, b in network.named_buffers() if "running" in n},
         }
 
@@ -200,11 +201,23 @@ def main() -> None:
         starts_alike=True,
     )
     description = {"source": source, "model": "resnet_50"}
+    # Rounding flips ReLUs that lie at zero. With live batch norm at this size, that moves PyTorch's
+    # own float32 gradients 3% from its float64 ones. So the full-size gradients are recorded with
+    # frozen norms, on an input for which no ReLU is within 1e-5 of zero.
+    live, frozen = models.resnet50(), models.resnet50(norm_layer=FrozenBatchNorm2d)
     record(
         "resnet_torchvision_full",
-        models.resnet50(),
+        live,
         (2, 224, 224, 3),
+        gradients=False,
         starts_alike=True,
+        **description,
+    )
+    record(
+        "resnet_torchvision_full_frozen",
+        frozen,
+        (1, 43, 50, 3),
+        options={"frozen_norm": True},
         **description,
     )
     dilated = models.ResNet(

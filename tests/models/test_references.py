@@ -80,8 +80,8 @@ def test_outputs_loss_and_gradients_match_the_reference(name, tmp_path):
     assert value == pytest.approx(recorded["loss"], rel=OUTPUTS)
     ours = in_source_layout(names, recorded["tensors"], by_name({**after, "params": gradients}))
     # Some gradients are zero in exact arithmetic, such as a key bias's, and are only rounding.
-    floor = 1e-3 * np.median([np.linalg.norm(g) for g in recorded["gradients"].values()])
     for kind, limit in [("gradients", GRADIENTS), ("statistics", OUTPUTS)]:
+        floor = 1e-3 * np.median([np.linalg.norm(x) for x in recorded[kind].values()] or 0)
         for tensor, theirs in recorded[kind].items():
             error = fixture.distance(fixture.sketch(tensor, ours[tensor]), theirs, floor)
             assert error < limit, tensor

@@ -116,12 +116,12 @@ def test_bias_gradient_is_summed_over_shards_exactly_once(batch, heads, monkeypa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("platform", DEVICES)
-def test_interpreted_kernel_is_right_on_a_sharded_batch(platform, monkeypatch):
+def test_interpreted_kernel_is_right_on_a_sharded_batch(monkeypatch):
+    """TPU only: the GPU interpreter takes a slower device's live barriers for a leak."""
     windows = Windows(7, 14, 7, 3)
     arguments = inputs(2, windows, 1, 32, "bfloat16")
     mesh = jax.make_mesh((2,), ("data",), (AxisType.Auto,))
-    with interpreted(platform, monkeypatch), jax.set_mesh(mesh):
+    with interpreted("tpu", monkeypatch), jax.set_mesh(mesh):
         results = jax.block_until_ready(both_passes(windows, "pallas")(*arguments))
     assert_close(windows, arguments, results)
 

@@ -82,6 +82,12 @@ def model_fixtures(system=""):
     return [path.name.removesuffix(".json.gz") for path in paths]
 
 
+def _moments(tensor):
+    # trunc_normal_ turns about one draw in twenty million into its bound, -2: a hundred deviations.
+    usual = tensor[np.abs(tensor - tensor.mean()) <= 50 * tensor.std()]
+    return np.array([usual.mean(dtype=float), usual.std(dtype=float)])
+
+
 def save_model(name, initial, run, shape, **description):
     """Records one model.
 
@@ -100,7 +106,7 @@ def save_model(name, initial, run, shape, **description):
             **description,
             "input": shape,
             "tensors": {n: t.shape for n, t in initial.items()},
-            "initial": {n: np.array([t.mean(), t.std()]) for n, t in floats.items()},
+            "initial": {n: _moments(t) for n, t in floats.items()},
             "outputs": [[x.shape, sketch("output", x, 256)] for x in result["outputs"]],
             "loss": float(result["loss"]),
             "gradients": {n: sketch(n, g) for n, g in result["gradients"].items()},
