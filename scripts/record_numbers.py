@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from tests.reference import fixture
 
@@ -168,7 +168,10 @@ def classifiers() -> None:
             processor = transformers.AutoImageProcessor.from_pretrained(name)
             prepare = lambda image, p=processor: p(image, return_tensors="pt").pixel_values[0]  # noqa: E731
         with torch.inference_mode():
-            outputs = [model(prepare(Image.open(file).convert("RGB"))[None]) for file in files]
+            outputs = [
+                model(prepare(ImageOps.exif_transpose(Image.open(file)).convert("RGB"))[None])
+                for file in files
+            ]
         logits = torch.cat([getattr(output, "logits", output) for output in outputs])
         scores, indices = logits.softmax(-1).topk(5)
         content[name] = {"indices": indices.numpy(), "scores": scores.numpy()}
