@@ -12,6 +12,7 @@ import vitjax
 from tests.reference import fixture
 from vitjax import layers
 from vitjax.api.registry import systems
+from vitjax.ops.dispatch import Device
 
 BACKBONES = sorted(
     n for n, s in systems().items() if issubclass(s.load("network"), layers.Backbone)
@@ -205,3 +206,19 @@ def test_post_norm_layer_with_cross_attention_follows_its_equations():
 def test_images_in_another_layout_are_refused(x):
     with pytest.raises(vitjax.UserError, match="batch, height, width, channels"):
         small("vit").init(jax.random.key(0), x)
+
+
+@pytest.mark.parametrize("qkv_bias", [True, False])
+def test_swins_packed_projection_for_accelerators_equals_the_cpus(qkv_bias, monkeypatch):
+    model, x = small("swin", qkv_bias=qkv_bias), fixture.images((2, 16, 16, 3))
+    variables = filled(model, x)
+
+    def trace():
+        return jax.jit(lambda variables: model.apply(variables, x)).trace(variables)
+
+    separate = trace()
+    monkeypatch.setattr("vitjax.layers.attention.target_device", lambda: Device("tpu", "TPU v4"))
+    packed = trace()
+    assert str(packed.jaxpr).count("dot_general") < str(separate.jaxpr).count("dot_general")
+    ours, expected = (traced.lower().compile()(variables) for traced in (packed, separate))
+    assert fixture.distance(ours, expected) < 1e-5
