@@ -2,7 +2,7 @@
 
     vitjax train resnet:50 --data IMAGENET
 
-torchvision ran 32 images on each of 8 V100s. ResNet-50 should reach its 76.13% top-1;
+The recipe is 32 images on each of 8 GPUs. ResNet-50 should reach its 76.13% top-1;
 `vitjax info resnet_18` and so on give the others.
 """
 
