@@ -39,8 +39,9 @@ def ours(system: str, work: str, options: argparse.Namespace) -> Callable[[], ob
     from vitjax.ops import boxes
     from vitjax.records import structure
     from vitjax.tasks import Scope
-    from vitjax.training.compilation import compiled_apart
-    from vitjax.training.settings import Experiment
+    from vitjax.training.compilation import CompiledStep
+    from vitjax.training.settings import Experiment, MeshShape
+    from vitjax.training.sharding import make_mesh
     from vitjax.training.step import Stepper
 
     jax.config.update("jax_platforms", "cpu")
@@ -66,7 +67,7 @@ def ours(system: str, work: str, options: argparse.Namespace) -> Callable[[], ob
         return lambda: jax.block_until_ready(infer(variables, batch))
     state, step = (
         jax.jit(stepper.start, donate_argnums=0)(variables),
-        compiled_apart(jax.jit(stepper, donate_argnums=0)),
+        CompiledStep(stepper, None, make_mesh(MeshShape())),
     )
 
     def train() -> None:

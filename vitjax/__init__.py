@@ -6,6 +6,8 @@ Everything here is imported on first use, so that `import vitjax` costs nothing.
 import importlib
 from typing import Any
 
+__version__ = "0.1.0"
+
 _HOMES = {
     "UserError": "vitjax.errors",
     "System": "vitjax.models.system",
@@ -19,6 +21,9 @@ _HOMES = {
     "list_experiments": "vitjax.api.experiments",
     "load": "vitjax.api.loading",
     "train": "vitjax.api.runs",
+    "join_hosts": "vitjax.training.hosts",
+    "prepare_data": "vitjax.data.preparing",
+    "plan": "vitjax.api.planning",
 }
 _SUBPACKAGES = ("ops", "layers")
 __all__ = [*_HOMES, *_SUBPACKAGES]

@@ -1,12 +1,8 @@
 """Between typed settings (dataclasses) and the plain dictionaries of configs and JSON files."""
 
-import itertools
-import json
 import numbers
-import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from vitjax.errors import UserError
@@ -89,26 +85,3 @@ def flatten(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{key}"] = frozen(value)
     return flat
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        data = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UserError(f"{path} is not valid JSON: {error}") from error
-    if not isinstance(data, dict):
-        raise UserError(f"{path} does not hold a JSON object.")
-    return data
-
-
-def unused_path(folder: Path, stem: str, suffix: str) -> Path:
-    """Never a file that exists: inputs may share a name, or be in this very folder."""
-    stems = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
-    return next(path for name in stems if not (path := folder / (name + suffix)).exists())
-
-
-def write_text(path: Path, text: str) -> None:
-    """Replaces the file in one step, so that a killed process leaves the old one or the new."""
-    draft = path.with_name(f".{path.name}.draft")
-    draft.write_text(text, encoding="utf-8")
-    os.replace(draft, path)

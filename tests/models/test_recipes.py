@@ -12,8 +12,6 @@ import vitjax
 from tests.reference import fixture
 from vitjax import layers
 from vitjax.api.runs import prepare
-from vitjax.data.labelled import ImageArrays
-from vitjax.data.scenes import Objects, Scenes
 from vitjax.models.registry import find_model
 from vitjax.records import flatten, frozen, structure
 from vitjax.training.optimizer import flat, learning_rate
@@ -27,41 +25,9 @@ DETECTORS = {
 RECIPES = fixture.load("numbers/recipes") | DETECTORS
 
 
-class StandIn(ImageArrays):
-    """As many examples as the real data set has."""
-
-    def __init__(self, count):
-        images = np.broadcast_to(fixture.photo(40, 60), (count, 40, 60, 3))
-        super().__init__(images, np.broadcast_to(0, count), [f"class {i}" for i in range(1000)])
-
-
-class StandInScenes(Scenes):
-    """Likewise, with one object in the first image."""
-
-    def __init__(self, count):
-        objects = Objects.of(np.array([[0, 0, 5, 5, 20, 20, 400, 0]]))
-        classes = {i: f"class {i}" for i in range(91)}
-        super().__init__(
-            "stand-in", np.broadcast_to((40, 60), (count, 2)), range(count), classes, objects
-        )
-
-    def picture(self, index):
-        return fixture.photo(40, 60), index
-
-
-class StandInPictures(StandIn):
-    def __getitem__(self, index):
-        return super().__getitem__(index)[0]
-
-
 def trainer_for(name, examples=1_281_167):
     config = vitjax.get_experiment(name)
-    kinds = {
-        "classification": StandIn,
-        "detection": StandInScenes,
-        "patch detection": StandInPictures,
-    }
-    source = kinds[find_model(config.model.name)[1].task_name](examples)
+    source = find_model(config.model.name)[1].load("task").stand_in(examples)
     return prepare(structure(config.to_dict(), Experiment), [source])[0]
 
 

@@ -8,7 +8,9 @@ import ast
 import copy
 import dataclasses
 import inspect
+import os
 import runpy
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +18,8 @@ from typing import TYPE_CHECKING, Any
 import vitjax
 from vitjax.errors import UserError, unknown
 from vitjax.models.registry import find_model, option_names
-from vitjax.records import flatten
+from vitjax.paths import Location
+from vitjax.records import flatten, structure
 from vitjax.training.settings import Experiment, Group
 
 if TYPE_CHECKING:
@@ -57,18 +60,30 @@ def default_config(model: str, /, base: "ConfigDict | None" = None, **options: A
     return ConfigDict(config, type_safe=False).lock()
 
 
+def _name_and_variant(experiment: str) -> tuple[str, str]:
+    if ":" in experiment and not experiment.endswith(".py"):
+        return experiment.rpartition(":")[::2]
+    return experiment, ""
+
+
+def experiment_file(experiment: str) -> Path | None:
+    """The user's own file, if the experiment is one."""
+    name = _name_and_variant(experiment)[0]
+    return Path(name).expanduser() if name.endswith(".py") else None
+
+
 def get_experiment(experiment: str) -> "ConfigDict":
     """The config of `system`, `system:variant` or `path/to/file.py[:variant]`."""
-    name, variant = experiment, ""
-    if ":" in experiment and not experiment.endswith(".py"):
-        name, _, variant = experiment.rpartition(":")
-    if name.endswith(".py"):
-        if not (path := Path(name).expanduser()).is_file():
+    name, variant = _name_and_variant(experiment)
+    if path := experiment_file(experiment):
+        if not path.is_file():
             raise UserError(f"No such experiment file: {name}")
     elif name in (shipped := _shipped()):
         path = shipped[name]
     else:
         raise unknown("experiment", experiment, [*shipped, *list_experiments()])
+    if (folder := str(path.absolute().parent)) not in sys.path and name.endswith(".py"):
+        sys.path.append(folder)  # As for a script, so that it can import what is beside it.
     names = runpy.run_path(str(path))
     if "get_config" not in names:
         raise UserError(f"{path} does not define get_config.")
@@ -86,6 +101,25 @@ def get_experiment(experiment: str) -> "ConfigDict":
         raise UserError(f"{path}: {' '.join(str(error.args[0]).split())}") from error
 
 
+def configure(
+    experiment: Any,
+    data: Location | None = None,
+    init: Location | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Experiment:
+    """An experiment's name or config with `train`'s changes, checked."""
+    named = isinstance(experiment, str | os.PathLike)
+    config = get_experiment(os.fspath(experiment)) if named else experiment
+    given = {key: os.fspath(value) for key, value in [("data", data), ("init", init)] if value}
+    return structure(override(config.to_dict(), {**(overrides or {}), **given}), Experiment)
+
+
+def default_workdir(experiment: Any) -> Path:
+    named = isinstance(experiment, str | os.PathLike)
+    label = Path(experiment).name.replace(".py", "") if named else experiment["model"]["name"]
+    return Path("runs", label.replace(":", "_"))
+
+
 def parse_value(text: str) -> Any:
     """A command-line value: a Python literal, true, false or none, or else the text itself."""
     words = {"true": True, "false": False, "none": None, "null": None}
@@ -95,6 +129,10 @@ def parse_value(text: str) -> Any:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError):
         return text
+
+
+def parse_values(texts: Mapping[str, str]) -> dict[str, Any]:
+    return {key: parse_value(text) for key, text in texts.items()}
 
 
 def override(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from vitjax.models.registry import create_model, defaults, find_model, merged
 from vitjax.tasks import Task
 from vitjax.training.loop import Trainer
 from vitjax.training.settings import Experiment
-from vitjax.training.workdir import is_workdir, latest_step, read_record
+from vitjax.training.workdir import is_workdir, read_record, saved_steps
 
 _RECIPE_OPTIONS = (
     *("dropout", "attention_dropout", "mlp_dropout", "drop_path", "norm_group", "head_bias"),
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 def read_initial(experiment: Experiment, options: dict[str, Any], workdir: Path | None) -> Stored:
     assert experiment.init
-    resumes = workdir and is_workdir(workdir) and latest_step(workdir) is not None
+    resumes = workdir and is_workdir(workdir) and saved_steps(workdir)
     if workdir and resumes and read_record(workdir)["init"] == experiment.init:
         return describe_workdir(workdir)  # The initial weights may be gone by now.
     name = experiment.model["name"]

@@ -18,6 +18,7 @@ from vitjax.layers import Backbone
 from vitjax.models.on_backbone import OnBackbone
 from vitjax.models.registry import create_model, defaults, find_model, merged, systems
 from vitjax.models.system import System
+from vitjax.paths import as_path
 from vitjax.records import frozen, structure
 from vitjax.tasks import Network, Task
 from vitjax.training.workdir import is_workdir, read_record
@@ -129,7 +130,7 @@ def read_stored(
       hints: fields that the user gave, which may decide how shapes are read.
       fallbacks: models to assume for a file of their system that does not name its own.
     """
-    path = Path(weights).expanduser()
+    path = as_path(weights)
     if not is_workdir(path):
         return _import(open_checkpoint(os.fspath(weights)), model, hints or {}, fallbacks)
     from vitjax.training.checkpoints import read_weights

@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
@@ -11,6 +10,7 @@ import jax
 
 from vitjax.api.inputs import list_items
 from vitjax.errors import UserError
+from vitjax.paths import as_path
 from vitjax.tasks import Result, Task
 
 if TYPE_CHECKING:
@@ -68,14 +68,18 @@ class Pretrained:
             raise UserError(f"batch_size must be at least 1, not {batch_size!r}.")
         if out and type(self.task).submit is Task.submit:
             raise UserError(f"The task of {self.name} has no format for results.")
-        source = self.task.open(os.fspath(data), "val", self.task.settings)
-        if source is None:
-            raise UserError(f"{data} has no held-out split, such as a val folder.")
-        if not source.labelled and not out:
-            raise UserError(f"{data} has no labels to score against; --out writes the results.")
-        source, folder = self.task.adopt(source), Path(out).expanduser() if out else None
-        if folder:
-            folder.mkdir(parents=True, exist_ok=True)
+        from vitjax.training import hosts
+
+        with hosts.together():
+            source = self.task.open(os.fspath(data), "val", self.task.settings)
+            if source is None:
+                raise UserError(f"{data} has no held-out split, such as a val folder.")
+            if not source.labelled and not out:
+                raise UserError(f"{data} has no labels to score against; --out writes the results.")
+            source, folder = self.task.adopt(source), as_path(out) if out else None
+            if folder:
+                folder.mkdir(parents=True, exist_ok=True)
+        hosts.check_alike({"the model": self.name, "the data": source.fingerprint()})
         return self._evaluator.evaluate(self._placed(), source, batch_size, folder)
 
     @functools.cached_property
@@ -87,5 +91,7 @@ class Pretrained:
         return Evaluator(self.task, make_mesh(MeshShape()))
 
     def _placed(self) -> dict[str, Any]:
-        everywhere = jax.NamedSharding(self._evaluator.mesh, jax.P())
-        return {"model": jax.device_put(self.variables, everywhere)}
+        from vitjax.training.sharding import replicated, spread
+
+        everywhere = replicated(self._evaluator.mesh)
+        return {"model": jax.tree.map(lambda x: spread(x, everywhere), self.variables)}

@@ -3,8 +3,6 @@
 import dataclasses
 import logging
 import math
-import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,21 +11,23 @@ import jax
 import numpy as np
 
 from vitjax.api.cache import use_compilation_cache
-from vitjax.api.experiments import get_experiment, override
+from vitjax.api.experiments import configure, default_workdir
 from vitjax.api.initial import check_copies, following, initial_weights, read_initial
 from vitjax.api.loading import Stored
 from vitjax.api.pretrained import Pretrained
 from vitjax.data.source import Source
 from vitjax.errors import UserError
 from vitjax.models.registry import create_model, find_model, option_names
+from vitjax.ops.dispatch import target_device
+from vitjax.paths import Location, as_path, replacing
 from vitjax.records import structure
 from vitjax.tasks import Task
+from vitjax.training import hosts
 from vitjax.training.loop import Trainer
 from vitjax.training.optimizer import peak_rate, warmup_steps
 from vitjax.training.settings import Experiment
+from vitjax.training.sharding import make_mesh
 from vitjax.training.workdir import claim
-
-type Location = str | os.PathLike[str]
 
 _MOST_EVALUATIONS = 100
 
@@ -41,6 +41,7 @@ def train(
     data: Location | None = None,
     init: Location | None = None,
     overrides: Mapping[str, Any] | None = None,
+    profile: bool = False,
 ) -> Pretrained:
     """Trains, or resumes what the workdir holds, and returns the final model.
 
@@ -49,19 +50,13 @@ def train(
       workdir: by default a folder under runs/, named after the experiment.
       data, init: the data and the initial weights, in place of the experiment's.
       overrides: values by dotted key, such as `{"optimizer.lr": 1e-4}`.
+      profile: whether to leave an XProf trace of five steps in the workdir.
     """
     use_compilation_cache()
-    named = isinstance(experiment, str | os.PathLike)
-    config = get_experiment(os.fspath(experiment)) if named else experiment
-    if workdir is None:
-        label = Path(experiment).name.replace(".py", "") if named else config["model"]["name"]
-        workdir = Path("runs", label.replace(":", "_"))
-    if re.match(r"\w+://", os.fspath(workdir)):
-        raise UserError(f"The workdir must be a local or mounted folder, not {workdir}.")
-    given = {key: os.fspath(value) for key, value in [("data", data), ("init", init)] if value}
-    config = override(config.to_dict(), {**(overrides or {}), **given})
-    workdir = Path(workdir).expanduser()
-    trainer, stored = prepare(structure(config, Experiment), workdir=workdir)
+    configured = configure(experiment, data, init, overrides)
+    workdir = as_path(workdir or default_workdir(experiment))
+    with hosts.together():
+        trainer, stored = prepare(configured, workdir=workdir)
     task, plan = trainer.task, trainer.experiment
 
     record = dataclasses.asdict(plan)
@@ -74,7 +69,7 @@ def train(
     )
     with claim(workdir, record):
         _announce(trainer, workdir)
-        state, progress = trainer.run(workdir, lambda: initial_weights(trainer, stored))
+        state, progress = trainer.run(workdir, lambda: initial_weights(trainer, stored), profile)
         if trainer.held_out is not None:
             _draw_gallery(trainer, state.for_evaluation, trainer.held_out, workdir)
     if progress.best is not None:
@@ -88,11 +83,15 @@ def train(
 
 
 def prepare(
-    experiment: Experiment, sources: Sequence[Source] = (), workdir: Path | None = None
+    experiment: Experiment,
+    sources: Sequence[Source] = (),
+    workdir: Path | None = None,
+    mesh: Any = None,
 ) -> tuple[Trainer, Stored | None]:
     """A trainer with everything resolved that the data, weights and devices decide.
 
-    `sources` stand in for the experiment's data, to inspect a run without that data at hand.
+    `sources` stand in for the experiment's data, to inspect a run without that data at hand, and
+    `mesh` for the devices.
     """
     options = dict(experiment.model)
     name, system, _ = find_model(options.pop("name"))
@@ -100,9 +99,8 @@ def prepare(
     settings: Any = structure(experiment.task, task_type.Settings, "config.task")
     held_out = None
     if not sources:
+        experiment.check_inputs()
         sources, held_out = _open_data(experiment, task_type, settings)
-        if experiment.needs_init and not experiment.init:
-            raise UserError("This experiment fine-tunes: give it weights with --init.")
 
     stored = inherited = None
     if experiment.init:
@@ -119,7 +117,7 @@ def prepare(
 
     dtype = experiment.dtype
     if dtype == "auto":
-        dtype = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+        dtype = "float32" if target_device().platform == "cpu" else "bfloat16"
     precision = {"dtype": dtype} if "dtype" in option_names(system) else {}
     task = task_type(create_model(name, **precision | options), settings)
 
@@ -138,14 +136,14 @@ def prepare(
         eval_every=experiment.eval_every or max(math.ceil(epochs_apart * per_epoch), 10),
     )
     held_out = None if held_out is None else task.adopt(held_out)
-    return Trainer(task, resolved, [task.adopt(source) for source in sources], held_out), stored
+    adopted, mesh = [task.adopt(source) for source in sources], mesh or make_mesh(experiment.mesh)
+    return Trainer(task, resolved, adopted, held_out, mesh), stored
 
 
 def _open_data(
     experiment: Experiment, task_type: type[Task], settings: Any
 ) -> tuple[list[Source], Source | None]:
-    if not experiment.data:
-        raise UserError("This experiment needs data: give it with --data.")
+    assert experiment.data
     sources = []
     for location in (experiment.data, *experiment.more_data):
         if (source := task_type.open(location, "train", settings)) is None:
@@ -165,9 +163,10 @@ def _announce(trainer: Trainer, workdir: Path) -> None:
     count = sum(x.size for x in jax.tree.leaves(trainer.stepper.shapes["model"].get("params")))
     epochs = plan.steps * plan.batch_size / examples
     mesh = ", ".join(f"{axis} {size}" for axis, size in trainer.mesh.shape.items())
+    over = f" of {jax.process_count()} hosts" * (jax.process_count() > 1)
     logger.info(
         f"Training {plan.model['name']} ({count:,} parameters, {plan.dtype}) in {workdir}, on "
-        f"{jax.device_count()} x {jax.devices()[0].device_kind} ({mesh}).\n"
+        f"{jax.device_count()} x {jax.devices()[0].device_kind} ({mesh}){over}.\n"
         f"{plan.steps:,} steps of {plan.batch_size} are {epochs:.3g} "
         f"epochs of {examples:,} examples. The learning rate peaks at "
         f"{peak_rate(plan.optimizer, plan.batch_size):.3g}, after "
@@ -181,7 +180,13 @@ def _draw_gallery(
     if type(trainer.task).gallery is Task.gallery:
         return
     chosen = np.random.default_rng(0).permutation(len(source))[: trainer.task.gallery_size].tolist()
-    raws = [source[index] for index in chosen]
+    with hosts.together():
+        raws = [source[index] for index in chosen]
     outputs = trainer.evaluator.outputs(variables, raws, lambda raw: raw)
-    if picture := trainer.task.gallery(raws, outputs):
-        picture.save(workdir / "predictions.png")
+
+    def draw() -> None:
+        if picture := trainer.task.gallery(raws, outputs):
+            with replacing(workdir / "predictions.png") as draft:
+                picture.save(draft, "png")
+
+    hosts.on_lead(draw)

@@ -5,28 +5,15 @@ import itertools
 import json
 import textwrap
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import vitjax
 from vitjax.api import experiments
+from vitjax.cli.tables import print_table
 from vitjax.errors import unknown
 from vitjax.models import registry
-from vitjax.records import unused_path
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-
-    table = Table(*(Column(name, overflow="fold") for name in header), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*map(str, row))
-    table.show_header = any(header)
-    console = Console(markup=False, highlight=False, emoji=False)
-    console.width = console.width if console.is_terminal else 200
-    console.print(table)
+from vitjax.paths import as_path, replacing, unused_path
 
 
 def list_(options: Namespace) -> None:
@@ -40,7 +27,9 @@ def list_(options: Namespace) -> None:
     if not models and not names:
         raise unknown("model or experiment", options.pattern, [*registry.systems(), "quickstart"])
     if models:
-        _table(["model", "task", "paper"], ((n, s.task_name, s.paper or "") for n, s, _ in models))
+        print_table(
+            ["model", "task", "paper"], ((n, s.task_name, s.paper or "") for n, s, _ in models)
+        )
     if names:
         print("\nexperiments, for `vitjax train`")
         for _, group in itertools.groupby(names, lambda name: name.partition(":")[0]):
@@ -72,11 +61,7 @@ def info(options: Namespace) -> None:
     for score in published["scores"]:
         text = "{dataset} {metric} {value:.4g} ({setting}), from {source}".format(**score)
         rows.append(("published", "\n".join(filter(None, [text, score["weights"]]))))
-    _table(["", ""], (row for row in rows if row[1]))
-
-
-def _overrides(options: Namespace) -> dict[str, Any]:
-    return {key: experiments.parse_value(text) for key, text in options.overrides.items()}
+    print_table(["", ""], (row for row in rows if row[1]))
 
 
 def train(options: Namespace) -> None:
@@ -85,8 +70,13 @@ def train(options: Namespace) -> None:
         options.workdir,
         data=options.data,
         init=options.init,
-        overrides=_overrides(options),
+        overrides=experiments.parse_values(options.overrides),
+        profile=options.profile,
     )
+
+
+def prepare(options: Namespace) -> None:
+    vitjax.prepare_data(options.source, options.out, kind=options.kind, workers=options.workers)
 
 
 def _load(options: Namespace, overrides: dict[str, Any]) -> Any:
@@ -101,27 +91,30 @@ def _load(options: Namespace, overrides: dict[str, Any]) -> Any:
 
 
 def evaluate(options: Namespace) -> None:
-    overrides = _overrides(options)
+    overrides = experiments.parse_values(options.overrides)
     size = overrides.pop("batch_size", options.batch_size)
     metrics = _load(options, overrides).evaluate(options.data, batch_size=size, out=options.out)
     if options.json:
         print(json.dumps(metrics))
     else:
-        _table(["", ""], ((name, round(value, 5)) for name, value in metrics.items()))
+        print_table(["", ""], ((name, round(value, 5)) for name, value in metrics.items()))
 
 
 def predict(options: Namespace) -> None:
     from vitjax.api.inputs import list_items
 
-    net = _load(options, _overrides(options))
+    net = _load(options, experiments.parse_values(options.overrides))
     named = {"reference": options.reference} if options.reference else {}
     items = list_items(net.task, options.inputs, named)
     if options.out:
-        Path(options.out).mkdir(parents=True, exist_ok=True)
+        as_path(options.out).mkdir(parents=True, exist_ok=True)
     for item, result in zip(items, net.results(items)):
         item = item["input"] if isinstance(item, dict) else item
         line = {"input": item, **result.to_json()}
         if options.out:
-            line["picture"] = str(path := unused_path(Path(options.out), Path(item).stem, ".png"))
-            result.picture().save(path)
+            line["picture"] = str(
+                path := unused_path(as_path(options.out), Path(item).stem, ".png")
+            )
+            with replacing(path) as draft:
+                result.picture().save(draft, "png")
         print(json.dumps(line) if options.json else f"{item}\n{result}")

@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from vitjax.data.images import Picture, upright_size
+from vitjax.data.images import upright_size
 from vitjax.data.labelled import Names, split_among, split_words, visible
-from vitjax.data.scenes import DigitScenes, Objects, Scenes
-from vitjax.data.source import Split, digest
+from vitjax.data.prepared import is_prepared, open_prepared
+from vitjax.data.scenes import DigitScenes, Objects, PreparedScenes, Scenes
+from vitjax.data.source import Record, Split, WrongLayout, digest
 from vitjax.errors import UserError, listing
-from vitjax.records import read_json
+from vitjax.paths import as_path, inside, is_remote, read_json, size_of
 
 MAX_BYTES = 4 * 2**30
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
@@ -33,16 +34,18 @@ def open_scenes(location: str, split: Split) -> Scenes | None:
         return open_tfds(location.removeprefix("tfds:"), split, TfdsScenes)
     if location == "sklearn:digits":
         return DigitScenes(split)
-    root = Path(location).expanduser()
+    root = as_path(location)
     if root.is_file():
         return CocoScenes(root, divided=False)
     if not root.is_dir():
         raise UserError(f"No such data folder or annotation file: {location}")
+    if is_prepared(root):
+        return open_prepared(root, split, PreparedScenes)
     names = [str(path.relative_to(root)) for path in _annotation_files(root)]
     divided = any(map(split_words, names))
     chosen = split_among(names, split) if divided else names
     if not names:
-        raise UserError(
+        raise WrongLayout(
             f"{root} has no COCO annotations, such as annotations/instances_train.json or "
             "train/_annotations.coco.json."
         )
@@ -59,10 +62,10 @@ def open_scenes(location: str, split: Split) -> Scenes | None:
 def _annotation_files(root: Path) -> Iterator[Path]:
     """JSON files in the folder, in its annotations, or in the folder of a split."""
     inner = [e for e in visible(root) if e.name.lower() == "annotations" or split_words(e.name)]
-    for folder in (root, *(Path(entry) for entry in inner if entry.is_dir())):
-        for path in sorted(folder.glob("[!.]*.json", case_sensitive=False)):
-            if not path.name.startswith(_OTHER_TASKS):
-                yield path
+    for folder in (root, *(root / entry.name for entry in inner if entry.is_dir)):
+        for name in (entry.name for entry in visible(folder)):
+            if name.lower().endswith(".json") and not name.startswith(_OTHER_TASKS):
+                yield folder / name
 
 
 def _key(identity: Any) -> str:
@@ -78,8 +81,8 @@ def _name(category: dict[str, Any]) -> str:
 
 class CocoScenes(Scenes):
     def __init__(self, file: Path, divided: bool = True) -> None:
-        self.divided = divided
-        if file.stat().st_size > MAX_BYTES:
+        self.divided, self.remote = divided, is_remote(file)
+        if size_of(file) > MAX_BYTES:
             raise UserError(f"{file} is over {MAX_BYTES >> 30} GiB; split it, and use more_data.")
         data, self._reading = read_json(file), "the top level"
         try:
@@ -113,7 +116,7 @@ class CocoScenes(Scenes):
         sizes = [
             (int(float(image["height"])), int(float(image["width"])))
             if image.get("height") and image.get("width")
-            else upright_size(self.picture(index)[0])
+            else upright_size(self.record(index).picture)
             for index, image in enumerate(self._each(images, "image"))
         ]
         if np.min(sizes) < 1:
@@ -150,9 +153,9 @@ class CocoScenes(Scenes):
         object_ids = [a.get("id", f"number {n}") for n, a in enumerate(annotations, 1)]
         super().__init__(str(file), np.array(sizes), ids, dict(classes), objects, object_ids)
 
-    def picture(self, index: int) -> tuple[Picture, object]:
+    def record(self, index: int) -> Record:
         path = self._folder / self._names[index]
-        return path, path
+        return Record(path, path)
 
     def fingerprint(self) -> str:
         return digest([super().fingerprint().encode(), self._names.fingerprint().encode()])
@@ -171,7 +174,7 @@ def _locate(file: Path, names: list[str]) -> tuple[Path, Names]:
     @functools.cache
     def listed(folder: str) -> dict[str, str]:
         """macOS and Linux store the same accented name differently."""
-        stored = os.listdir(folder) if os.path.isdir(folder) else []
+        stored = [path.name for path in inside(as_path(folder))]
         return {unicodedata.normalize("NFC", name): name for name in stored}
 
     def find(folder: Path, name: str) -> str | None:
@@ -179,7 +182,7 @@ def _locate(file: Path, names: list[str]) -> tuple[Path, Names]:
         stored = listed(os.path.join(folder, parent)).get(unicodedata.normalize("NFC", last))
         return stored and os.path.join(parent, stored)
 
-    here = file.absolute().parent
+    here = (file if is_remote(file) else file.absolute()).parent
     roots = (here, here.parent) if here.name.lower() == "annotations" else (here,)
     own = [re.sub(r"^(instances|image_info)_", "", file.stem), *split_words(file.stem)]
     own += [name.replace("test-dev", "test") for name in own]

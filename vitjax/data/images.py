@@ -10,6 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from vitjax.errors import UserError
+from vitjax.paths import as_path, is_remote
 
 type Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
@@ -45,9 +46,36 @@ def open_image(picture: Picture, name: object = None) -> Image.Image:
 def upright_size(picture: Picture, name: object = None) -> tuple[int, int]:
     """The height and width that `open_image` would give, from a file's header."""
     with _opened(picture, name) as image:
-        # Pillow's TIFF reader has turned its size already.
-        turned = image.format != "TIFF" and image.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
-        return image.size if turned else (image.height, image.width)
+        return _upright_size(image)
+
+
+def checked_file(picture: Picture, name: object) -> tuple[bytes, tuple[int, int]]:
+    """A file's own bytes, or else a PNG's, and the upright size. Raises if it will not decode."""
+    if isinstance(picture, str | os.PathLike):
+        try:
+            picture = as_path(picture).read_bytes()
+        except OSError as error:
+            raise _unreadable(name, error) from error
+    elif not isinstance(picture, bytes):
+        open_image(picture, name).save(file := io.BytesIO(), "png", compress_level=1)
+        picture = file.getvalue()
+    with _opened(picture, name) as image:
+        size = _upright_size(image)
+        image.draft(None, (1, 1))  # All of a JPEG is still read, but little is computed.
+        image.load()
+    return picture, size
+
+
+def _upright_size(image: Image.Image) -> tuple[int, int]:
+    # Pillow's TIFF reader has turned its size already.
+    turned = image.format != "TIFF" and image.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
+    return image.size if turned else (image.height, image.width)
+
+
+def _unreadable(name: object, error: Exception) -> UserError:
+    unknown = isinstance(error, Image.UnidentifiedImageError)
+    cause = "it is in no known format" if unknown else getattr(error, "strerror", None) or error
+    return UserError(f"Cannot read the image {name or 'given'}: {cause}")
 
 
 @contextlib.contextmanager
@@ -61,13 +89,14 @@ def _opened(picture: Picture, name: object) -> Iterator[Image.Image]:
                 raise ValueError(f"{image.width}x{image.height} is over {MAX_PIXELS:,} pixels")
             yield image
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise UserError(f"Cannot read the image {name or 'given'}: {cause}") from error
+        raise _unreadable(name, error) from error
 
 
 def _as_pillow(picture: Picture) -> Image.Image:
     if isinstance(picture, Image.Image):
         return picture
+    if isinstance(picture, str | os.PathLike) and is_remote(picture):
+        picture = as_path(picture).read_bytes()
     if isinstance(picture, str | os.PathLike | bytes):
         file: IO[bytes] | str = io.BytesIO(picture) if isinstance(picture, bytes) else str(picture)
         return Image.open(file)

@@ -5,14 +5,16 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from vitjax.data.images import EXTENSIONS, Picture, open_image
-from vitjax.data.source import Source, Split, digest
+from vitjax.data.prepared import Prepared, is_prepared, open_prepared
+from vitjax.data.source import Record, Source, Split, WrongLayout, digest
 from vitjax.errors import UserError, listing
+from vitjax.paths import Location, as_path, is_remote
 
 SPLIT_NAMES: dict[Split, tuple[str, ...]] = {
     "train": ("train", "training"),
@@ -31,7 +33,16 @@ class LabelledImages(Source):
     classes: Sequence[str]
 
     def __getitem__(self, index: int) -> tuple[Image.Image, int]:
-        raise NotImplementedError
+        picture, name, label = self.record(index)
+        return open_image(picture, name), label
+
+
+class PreparedImages(Prepared, LabelledImages):
+    kind = "classes"
+
+    def __init__(self, root: Path, split: Split, about: dict[str, Any]) -> None:
+        super().__init__(root, split, about)
+        self.classes = about["classes"]
 
 
 def open_labelled(location: str, split: Split) -> LabelledImages | None:
@@ -42,10 +53,11 @@ def open_labelled(location: str, split: Split) -> LabelledImages | None:
         return open_tfds(location.removeprefix("tfds:"), split, TfdsImages)
     if location == "sklearn:digits":
         return digits(split)
-    root = Path(location).expanduser()
-    if not root.is_dir():
+    if not (root := as_path(location)).is_dir():
         raise UserError(f"No such data folder: {location}")
-    folders = {entry.name.lower(): Path(entry) for entry in visible(root) if entry.is_dir()}
+    if is_prepared(root):
+        return open_prepared(root, split, PreparedImages)
+    folders = {entry.name.lower(): root / entry.name for entry in visible(root) if entry.is_dir}
     for folder in (root, *(path for name, path in folders.items() if name.startswith("cifar"))):
         for names_file in _CIFAR:
             if (folder / names_file).is_file():
@@ -74,29 +86,41 @@ def split_among(names: Sequence[str], split: Split) -> list[str]:
 
 
 def _holds_classes(folder: Path) -> bool:
-    return any(entry.is_dir() for entry in visible(folder))
+    return any(entry.is_dir for entry in visible(folder))
 
 
-def visible(folder: str | os.PathLike[str]) -> list[os.DirEntry[str]]:
+class Entry(NamedTuple):
+    name: str
+    path: str
+    is_dir: bool
+
+
+def visible(folder: Location) -> list[Entry]:
     """In the same order everywhere, although macOS stores accents decomposed."""
-    with os.scandir(folder) as entries:
-        shown = [e for e in entries if not e.name.startswith((".", "__MACOSX", "@eaDir"))]
+    if is_remote(folder):
+        _, folders, files = next(as_path(folder).walk(), (None, [], []))
+        kinds = dict.fromkeys(filter(None, files), False) | dict.fromkeys(folders, True)
+        found = [Entry(name, f"{folder}/{name}", is_dir) for name, is_dir in kinds.items()]
+    else:  # `walk` would take a link to a folder for a file.
+        with os.scandir(folder) as entries:
+            found = [Entry(entry.name, entry.path, entry.is_dir()) for entry in entries]
+    shown = [e for e in found if not e.name.startswith((".", "__MACOSX", "@eaDir"))]
     return sorted(shown, key=lambda entry: unicodedata.normalize("NFC", entry.name))
 
 
-def image_files(folder: str | os.PathLike[str]) -> Iterator[str]:
+def image_files(folder: Location) -> Iterator[str]:
     """The paths of the images in and below a folder."""
     for entry in visible(folder):
-        if entry.is_dir():
-            yield from image_files(entry)
+        if entry.is_dir:
+            yield from image_files(entry.path)
         elif entry.name.lower().endswith(EXTENSIONS):
             yield entry.path
 
 
 def pictures_in(item: Any) -> list[Picture]:
     """The pictures that a user's input stands for: a folder's, a 4-D array's, or just itself."""
-    if isinstance(item, str | os.PathLike) and os.path.isdir(item):
-        if not (files := list(image_files(item))):
+    if isinstance(item, str | os.PathLike) and as_path(item).is_dir():
+        if not (files := list(image_files(as_path(item) if is_remote(item) else item))):
             raise UserError(f"There are no images in {item}.")
         return [*files]
     return list(item) if getattr(item, "ndim", None) == 4 else [item]
@@ -118,8 +142,9 @@ class Names:
     def fingerprint(self, root: Path | None = None) -> str:
         """Every name, and given their folder, the first bytes of 32 of the files."""
         parts = [os.fsencode(unicodedata.normalize("NFC", os.fsdecode(self._buffer)))]
-        for index in np.linspace(0, len(self) - 1, 32, dtype=int) if root else ():
-            with Path(root or "", self[index]).open("rb") as file:
+        sample = [root / self[i] for i in np.linspace(0, len(self) - 1, 32, dtype=int) if root]
+        for path in sample:
+            with path.open("rb") as file:
                 parts.append(file.read(2**16))
         return digest(parts)
 
@@ -129,14 +154,15 @@ class ImageFolder(LabelledImages):
 
     def __init__(self, root: Path, divided: bool = True) -> None:
         self.root, self.divided, self.classes = root, divided, []
+        self.remote = is_remote(root)
         entries, skip, files = visible(root), len(os.path.join(root, "")), []
         for entry in entries:
-            if entry.is_dir() and (found := [p[skip:] for p in image_files(entry)]):
+            if entry.is_dir and (found := [p[skip:] for p in image_files(entry.path)]):
                 self.classes.append(unicodedata.normalize("NFC", entry.name))
                 files.append(found)
         if not files:
-            raise UserError(f"{root} has no images in class folders, as in train/<class>/a.jpg.")
-        loose = [e.name for e in entries if e.name.lower().endswith(EXTENSIONS) and e.is_file()]
+            raise WrongLayout(f"{root} has no images in class folders, as in train/<class>/a.jpg.")
+        loose = [e.name for e in entries if e.name.lower().endswith(EXTENSIONS) and not e.is_dir]
         if loose:
             raise UserError(f"{root} has images outside any class folder: {listing(loose, 3)}.")
         self._labels = np.repeat(np.arange(len(files)), [len(found) for found in files])
@@ -145,8 +171,9 @@ class ImageFolder(LabelledImages):
     def __len__(self) -> int:
         return len(self._labels)
 
-    def __getitem__(self, index: int) -> tuple[Image.Image, int]:
-        return open_image(self.root / self._names[index]), int(self._labels[index])
+    def record(self, index: int) -> Record:
+        path = self.root / self._names[index]
+        return Record(path, path, int(self._labels[index]))
 
     def fingerprint(self) -> str:
         return self._names.fingerprint(self.root)
@@ -159,8 +186,8 @@ class ImageArrays(LabelledImages):
     def __len__(self) -> int:
         return len(self._labels)
 
-    def __getitem__(self, index: int) -> tuple[Image.Image, int]:
-        return open_image(self._images[index]), int(self._labels[index])
+    def record(self, index: int) -> Record:
+        return Record(self._images[index], index, int(self._labels[index]))
 
     def fingerprint(self) -> str:
         return digest(map(np.ascontiguousarray, (self._images, self._labels)))
@@ -169,13 +196,13 @@ class ImageArrays(LabelledImages):
 def _cifar(names_file: Path, split: Split) -> ImageArrays | None:
     header, patterns = _CIFAR[names_file.name]
     try:
-        lines = names_file.read_text(encoding="utf-8-sig").splitlines()
+        lines = names_file.read_bytes().decode("utf-8-sig").splitlines()
     except UnicodeDecodeError as error:
         raise UserError(f"{names_file} is not UTF-8 text; save it as UTF-8.") from error
     classes = [unicodedata.normalize("NFC", line.strip()) for line in lines if line.strip()]
     size, parts = header + 3 * 32 * 32, []
     for file in sorted(names_file.parent.glob(patterns[split])):
-        data = np.fromfile(file, np.uint8)
+        data = np.frombuffer(file.read_bytes(), np.uint8)
         if not len(data) or len(data) % size:
             raise UserError(
                 f"{file} is cut short: it is not a whole number of {size}-byte records."

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 import grain
@@ -15,6 +15,7 @@ type Example = dict[str, Any]
 
 _CHUNK = 16
 """Examples in one unit of work: enough to pay for its hand-over, few enough to spread a batch."""
+_REMOTE_READS = 64
 
 
 def stack(examples: list[Example]) -> Example:
@@ -27,13 +28,18 @@ def _leave_signals_to_parent(worker: int, workers: int) -> None:
 
 
 def batches(
-    read: Callable[[int, range], list[Example]], steps: range, rows: range, workers: int = 0
+    read: Callable[[int, Sequence[int]], list[Example]],
+    steps: range,
+    rows: Sequence[int],
+    workers: int = 0,
+    remote: bool = False,
 ) -> Generator[Example]:
     """For each step, the stacked examples of this host's `rows` of the global batch.
 
     Args:
       read: gives the examples of some rows at a step, and depends on nothing else.
       workers: processes to read in. With none, threads do, one for each core.
+      remote: whether reading mostly waits for a network, and so takes more threads.
     """
     chunks = [rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK)]
 
@@ -45,6 +51,8 @@ def batches(
             return str(error)
 
     threads = 1 if workers else min(os.cpu_count() or 1, 16)
+    if remote:
+        threads = max(_REMOTE_READS // max(workers, 1), 8)
     ahead = max(2 * len(chunks) // max(workers, 1), threads)
     dataset = grain.MapDataset.range(len(steps) * len(chunks)).map(work)
     stream = dataset.to_iter_dataset(grain.ReadOptions(threads, ahead))

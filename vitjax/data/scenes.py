@@ -1,9 +1,11 @@
 """Images with boxed objects, and sources of them."""
 
 import copy
+import json
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,7 +13,8 @@ from PIL import Image
 
 from vitjax.data.images import Picture, open_image, upright_size
 from vitjax.data.labelled import digits
-from vitjax.data.source import Source, Split, digest
+from vitjax.data.prepared import Prepared, read_table
+from vitjax.data.source import Record, Source, Split, digest
 from vitjax.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -58,7 +61,7 @@ class Objects(NamedTuple):
 
 
 class Scenes(Source):
-    """Holds all annotations in a few arrays. A subclass says where the pixels are.
+    """Holds all annotations in a few arrays. A subclass's `record` has the pixels.
 
     Attributes:
       classes, category_ids, image_ids: as the data has them.
@@ -73,6 +76,7 @@ class Scenes(Source):
         categories: dict[int, str],
         objects: Objects,
         object_ids: Sequence[Any] | None = None,
+        warn: bool = True,
     ) -> None:
         self.name, self.sizes, self.image_ids = name, sizes, image_ids
         self.classes, self.category_ids = tuple(categories.values()), tuple(categories)
@@ -87,7 +91,7 @@ class Scenes(Source):
             (~kept, "dropped, having no area inside their image"),
             (clipped, "clipped to their image"),
         ]:
-            if which.any():
+            if warn and which.any():
                 first = which.argmax() if object_ids is None else object_ids[which.argmax()]
                 logger.warning(
                     "%s: %d of %d boxes are %s; the first is annotation %s.",
@@ -100,10 +104,6 @@ class Scenes(Source):
         single = order[~objects.crowd[order]]
         self._boxes, self._labels = boxes[single], objects.label[single]
         self._ends = np.searchsorted(objects.image[single], np.arange(len(sizes) + 1))
-
-    def picture(self, index: int) -> tuple[Picture, object]:
-        """An image, and what errors should call it."""
-        raise NotImplementedError
 
     @property
     def most_objects(self) -> int:
@@ -123,22 +123,44 @@ class Scenes(Source):
         return Scene(partial(self._load, index), (height, width), self._boxes[own], labels)
 
     def _load(self, index: int) -> Image.Image:
-        picture, name = self.picture(index)
-        image, (height, width) = open_image(picture, name), self.sizes[index].tolist()
-        if image.size != (width, height):
-            turned = " Was it annotated without its EXIF rotation?" * (
-                image.size == (height, width)
-            )
-            raise UserError(
-                f"{name} is {image.width}x{image.height} when upright, but {self.name} says "
-                f"{width}x{height}.{turned}"
-            )
+        picture, name, _ = self.record(index)
+        image = open_image(picture, name)
+        self.check_size(index, (image.height, image.width), name)
         return image
+
+    def check_size(self, index: int, found: tuple[int, int], name: object) -> None:
+        if found != (stated := tuple(self.sizes[index].tolist())):
+            turned = " Was it annotated without its EXIF rotation?" * (found == stated[::-1])
+            raise UserError(
+                f"{name} is {found[1]}x{found[0]} when upright, but {self.name} says "
+                f"{stated[1]}x{stated[0]}.{turned}"
+            )
 
     def fingerprint(self) -> str:
         return digest(
             map(np.ascontiguousarray, (self.sizes, self._ends, self._boxes, self._labels))
         )
+
+
+class PreparedScenes(Prepared, Scenes):
+    kind = "boxes"
+
+    def __init__(self, root: Path, split: Split, about: dict[str, Any]) -> None:
+        Prepared.__init__(self, root, split, about)
+        table, categories = (
+            read_table(root, split),
+            dict(zip(about["category_ids"], about["classes"])),
+        )
+        objects = Objects(*(table[field] for field in Objects._fields))
+        ids = json.loads(table["image_ids"].tobytes())
+        Scenes.__init__(self, str(root), table["sizes"], ids, categories, objects, warn=False)
+
+    @staticmethod
+    def describe(source: Scenes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """What `__init__` reads: the names, and a table of everything that is known per image."""
+        ids = np.frombuffer(json.dumps(list(source.image_ids)).encode(), np.uint8)
+        table = {"sizes": source.sizes, "image_ids": ids, **source.objects._asdict()}
+        return {"classes": source.classes, "category_ids": source.category_ids}, table
 
 
 class DigitScenes(Scenes):
@@ -169,10 +191,10 @@ class DigitScenes(Scenes):
             ),
         )
 
-    def picture(self, index: int) -> tuple[Picture, object]:
+    def record(self, index: int) -> Record:
         canvas = Image.new("RGB", (self._SIDE, self._SIDE))
         for _, digit, left, top, *size in self._table[
             slice(*self._ends[index : index + 2])
         ].tolist():
             canvas.paste(self._digits[digit][0].resize(size), (left, top))
-        return canvas, index
+        return Record(canvas, index)

@@ -1,19 +1,21 @@
 """Prepared TensorFlow Datasets as sources. Reading them does not need TensorFlow."""
 
+import functools
 import os
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from PIL import Image
 from tqdm.auto import tqdm
 
 from vitjax.data.coco_classes import COCO_CLASSES, UNUSED
-from vitjax.data.images import Picture, open_image, upright_size
+from vitjax.data.images import upright_size
 from vitjax.data.labelled import SPLIT_NAMES, LabelledImages
 from vitjax.data.scenes import Objects, Scenes
-from vitjax.data.source import Split
+from vitjax.data.source import Record, Split, WrongLayout
+from vitjax.data.tfrecord import TfRecords
 from vitjax.errors import UserError
+from vitjax.paths import as_path, is_remote
 
 try:
     import tensorflow_datasets as tfds
@@ -22,6 +24,15 @@ except ModuleNotFoundError as error:
     raise UserError(
         'tfds: sources need an extra. In the checkout: pip install ".[tfds]"'
     ) from error
+
+
+def _examples(builder: Any, split: str, image: str) -> Any:
+    """By index, with the feature `image` as its file's bytes."""
+    decoders, info = {image: tfds.decode.SkipDecoding()}, builder.info.splits[split]
+    if builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:
+        return builder.as_data_source(split, decoders=decoders)
+    parse = functools.partial(builder.info.features.deserialize_example_np, decoders=decoders)
+    return TfRecords(list(map(as_path, info.filepaths)), info.shard_lengths, parse)
 
 
 class TfdsImages(LabelledImages):
@@ -35,20 +46,21 @@ class TfdsImages(LabelledImages):
             and isinstance(features[self._image], tfds.features.Image)
             and isinstance(features[self._label], tfds.features.ClassLabel)
         ):
-            raise UserError(f"{self._name} does not have an image and a class label per example.")
+            raise WrongLayout(f"{self._name} does not have an image and a class label per example.")
         self.classes = features[self._label].names
-        self._records = builder.as_data_source(
-            split, decoders={self._image: tfds.decode.SkipDecoding()}
+        self._records, self.remote = (
+            _examples(builder, split, self._image),
+            is_remote(builder.data_dir),
         )
 
     def __len__(self) -> int:
         return len(self._records)
 
-    def __getitem__(self, index: int) -> tuple[Image.Image, int]:
+    def record(self, index: int) -> Record:
         record, name = self._records[index], f"{index} of {self._name}"
         if record[self._label] < 0:
             raise UserError(f"Example {name} has no label.")
-        return open_image(record[self._image], name), int(record[self._label])
+        return Record(record[self._image], name, int(record[self._label]))
 
     def fingerprint(self) -> str:
         return f"{self._name}:{len(self)}"
@@ -61,10 +73,8 @@ class TfdsScenes(Scenes):
         name, features = f"{builder.info.full_name}:{split}", builder.info.features
         fields = features["objects"].keys() if "objects" in features else ()
         if "image" not in features or not {"bbox", "label"} <= set(fields):
-            raise UserError(f"{name} does not have an image and labelled boxes per example.")
-        self._records = builder.as_data_source(
-            split, decoders={"image": tfds.decode.SkipDecoding()}
-        )
+            raise WrongLayout(f"{name} does not have an image and labelled boxes per example.")
+        self._records, self.remote = _examples(builder, split, "image"), is_remote(builder.data_dir)
         sizes, ids, rows = [], [], []
         for index in tqdm(
             range(len(self._records)), f"reading {name}", leave=False, delay=3, disable=None
@@ -93,12 +103,17 @@ class TfdsScenes(Scenes):
         categories = coco if list(coco.values()) == names else dict(enumerate(names))
         super().__init__(name, np.array(sizes), ids, categories, Objects.of(np.concatenate(rows)))
 
-    def picture(self, index: int) -> tuple[Picture, object]:
-        return self._records[index]["image"], f"{index} of {self.name}"
+    def record(self, index: int) -> Record:
+        return Record(self._records[index]["image"], f"{index} of {self.name}")
 
 
-def open_tfds[T](name: str, split: Split, kind: Callable[[Any, str], T]) -> T | None:
-    """Looks under $TFDS_DATA_DIR, or ~/tensorflow_datasets. Nothing is downloaded."""
+def open_tfds[T](
+    name: str, split: Split, kind: Callable[[Any, str], T], in_order: bool = False
+) -> T | None:
+    """Looks under $TFDS_DATA_DIR, or ~/tensorflow_datasets. Nothing is downloaded.
+
+    TFRecord files will do only for a caller that reads `in_order`.
+    """
     advice = (
         f"Prepare it with `tfds build {name} --file_format array_record` (which needs the "
         "tfds-prepare extra), or point TFDS_DATA_DIR at a prepared copy."
@@ -107,7 +122,16 @@ def open_tfds[T](name: str, split: Split, kind: Callable[[Any, str], T]) -> T | 
         builder = read_only_builder.builder_from_files(name, data_dir=os.getenv("TFDS_DATA_DIR"))
     except (registered.DatasetNotFoundError, ValueError) as error:
         raise UserError(f"The TFDS data set {name!r} is not prepared. {advice}") from error
-    if builder.info.file_format != tfds.core.FileFormat.ARRAY_RECORD:
-        raise UserError(f"{name} is stored without random access. {advice}")
+    stored, formats = (
+        builder.info.file_format or tfds.core.FileFormat.TFRECORD,
+        tfds.core.FileFormat,
+    )
+    if stored not in (formats.ARRAY_RECORD, formats.TFRECORD):
+        raise UserError(f"{name} is stored as {stored.value}, which vitjax cannot read. {advice}")
+    if stored == formats.TFRECORD and not in_order:
+        raise UserError(
+            f"{name} is stored as TFRecords, which have no random access. Convert it with "
+            f"`vitjax prepare tfds:{name} OUT`."
+        )
     chosen = next((n for n in SPLIT_NAMES[split] if n in builder.info.splits), None)
     return None if chosen is None else kind(builder, chosen)

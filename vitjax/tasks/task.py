@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from vitjax.data.source import Extent, Source, Split
+from vitjax.errors import UserError
 from vitjax.tasks.objective import Objective, Scope
 from vitjax.weights import Tensors
 
@@ -83,6 +84,11 @@ class Task[S]:
     def open(cls, location: str, split: Split, settings: S) -> Source | None:
         """A split of the data, or None if it has no such split."""
         raise NotImplementedError
+
+    @classmethod
+    def stand_in(cls, examples: int | None = None) -> Source:
+        """Blank data with the shapes of the papers' own, to plan a run without its data."""
+        raise UserError("This task can only be planned with its data: give it with --data.")
 
     @classmethod
     def related(cls, settings: Any) -> bool:

@@ -1,27 +1,39 @@
-"""Keeping the compiler's memory out of a run's peak."""
+"""The step as it runs: compiled for each shape of batch, with its work counted."""
 
 import ctypes
 import platform
-from collections.abc import Callable
 from typing import Any
 
 import jax
+from jax.sharding import Mesh
+
+from vitjax.hardware import peak_flops
+from vitjax.ops.cost import flops
+from vitjax.ops.dispatch import target_device
+from vitjax.training import sharding
+from vitjax.training.step import Logs, State, Stepper
 
 
-def compiled_apart(jitted: Any) -> Callable[..., Any]:
-    """`jitted`, but the memory that compiling used goes back to the system before it first runs.
+class CompiledStep:
+    def __init__(self, stepper: Stepper, shardings: State | None, mesh: Mesh) -> None:
+        places = (shardings, sharding.replicated(mesh))
+        self.jitted = jax.jit(stepper, donate_argnums=0, out_shardings=places)
+        self._device, self._flops, self._recent = target_device(), dict[Any, int](), list[int]()
+        self._peak = mesh.size * (peak_flops(self._device.kind) or 0)
 
-    On a CPU that is hundreds of megabytes, which glibc would keep beside the step's own.
-    """
-    if jax.default_backend() != "cpu" or platform.libc_ver()[0] != "glibc":
-        return jitted
-    seen = set()
+    def __call__(self, state: State, batch: Any, *rest: Any) -> tuple[State, Logs]:
+        if (shapes := tuple(x.shape for x in jax.tree.leaves(batch))) not in self._flops:
+            traced = self.jitted.trace(state, batch, *rest)
+            self._flops[shapes] = flops(traced.jaxpr.jaxpr) if self._peak else 0
+            if self._device.platform == "cpu" and platform.libc_ver()[0] == "glibc":
+                # Compiling takes hundreds of megabytes, which glibc would keep beside the step's.
+                traced.lower().compile()
+                ctypes.CDLL(None).malloc_trim(0)
+        if self._peak:
+            self._recent.append(self._flops[shapes])
+        return self.jitted(state, batch, *rest)
 
-    def run(state: Any, batch: Any, *rest: Any) -> Any:
-        if (shapes := tuple(x.shape for x in jax.tree.leaves(batch))) not in seen:
-            seen.add(shapes)
-            jitted.lower(state, batch, *rest).compile()
-            ctypes.CDLL(None).malloc_trim(0)
-        return jitted(state, batch, *rest)
-
-    return run
+    def least_seconds(self) -> float | None:
+        """The mean step since this was last asked, at the peak rate of devices that are known."""
+        recent, self._recent = self._recent, []
+        return sum(recent) / len(recent) / self._peak if recent else None

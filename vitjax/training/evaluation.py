@@ -18,8 +18,9 @@ from vitjax.data.loader import batches
 from vitjax.data.sampling import evaluation_plan
 from vitjax.data.source import Source
 from vitjax.errors import NotFinite
+from vitjax.ops.dispatch import target_device
 from vitjax.tasks import Batch, Scope, Task
-from vitjax.training import sharding
+from vitjax.training import hosts, sharding
 
 type Variables = dict[str, Any]
 
@@ -41,7 +42,10 @@ class _Items(Source):
 
 
 class Evaluator:
-    """Holds the compiled passes. Each example counts once, on any number of devices."""
+    """Holds the compiled passes. Each example counts once, on any number of devices.
+
+    Each host reads its share of the examples, and gets all of the results.
+    """
 
     def __init__(
         self, task: Task, mesh: Mesh, batch_size: int | None = None, workers: int = 0
@@ -49,7 +53,7 @@ class Evaluator:
         self.task, self.mesh, self.workers = task, mesh, workers
         self._modules = {name: network.module for name, network in task.networks().items()}
         # A CPU is fastest while the activations fit its cache. Large inputs come fewer at a time.
-        most = 4 if jax.default_backend() == "cpu" or task.sized else 64
+        most = 4 if target_device().platform == "cpu" or task.sized else 64
         size = sum(x.size for x in jax.tree.leaves(task.networks()["model"].inputs))
         per_device = min(max(most * _USUAL_INPUT // max(size, 1), 1), most)
         self.batch_size = batch_size or per_device * sharding.batch_shards(mesh)
@@ -65,9 +69,14 @@ class Evaluator:
     ) -> dict[str, float]:
         """With `out`, it also leaves the results in that folder, in the benchmark's format."""
         measures = self._collect(True, variables, source, batch_size or self.batch_size)
-        if out:
-            logger.info("The results are in %s.", self.task.submit(measures, source, out))
-        return {"examples": len(source), **self.task.summarize(measures, source)}
+
+        def conclude() -> dict[str, float]:
+            if out:
+                logger.info("The results are in %s.", self.task.submit(measures, source, out))
+            metrics = self.task.summarize(measures, source)
+            return {"examples": len(source), **{name: float(x) for name, x in metrics.items()}}
+
+        return hosts.on_lead(conclude)
 
     def outputs(
         self, variables: Variables, items: Sequence[Any], read: Callable[[Any], Any]
@@ -107,8 +116,8 @@ class Evaluator:
 
     def _collect(self, measure: bool, variables: Variables, source: Source, size: int) -> Any:
         indices, stream = self._batches(source, size)
-        results, state = [], None
-        progress = tqdm(stream, "evaluating", len(indices), leave=False, delay=3, disable=None)
+        results, state, quiet = [], None, None if hosts.is_lead() else True
+        progress = tqdm(stream, "evaluating", len(indices), leave=False, delay=3, disable=quiet)
         with jax.set_mesh(self.mesh), contextlib.closing(stream):
             for batch in progress:
                 result, state = self._step(measure, variables, batch, state)
@@ -133,7 +142,7 @@ class Evaluator:
             plain = task.example(source[index])
             return task.pad(plain, buckets[index]) if buckets else plain
 
-        def read(step: int, rows: range) -> list[Batch]:
+        def read(step: int, rows: Sequence[int]) -> list[Batch]:
             # Padding repeats a real example, which is read once.
             wanted = [int(i if i >= 0 else indices[step].max()) for i in indices[step, rows]]
             examples = {i: example(i) for i in set(wanted)}
@@ -143,5 +152,6 @@ class Evaluator:
             ]
 
         rows = sharding.local_rows(self.mesh, size)
-        stream = batches(read, range(len(indices)), rows, self.workers)
-        return indices, (sharding.to_devices(batch, self.mesh, size) for batch in stream)
+        stream = batches(read, range(len(indices)), rows, self.workers, source.remote)
+        placed = (sharding.to_devices(batch, self.mesh, size) for batch in stream)
+        return indices, hosts.in_step(placed, self.mesh)

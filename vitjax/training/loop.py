@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import threading
 from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,15 @@ from typing import Any
 import jax
 import numpy as np
 from flax import traverse_util
+from jax.sharding import Mesh
 
-from vitjax.data.loader import batches
-from vitjax.data.sampling import SizedBatches, training_plan
 from vitjax.data.source import Source
 from vitjax.errors import NotFinite, UserError
 from vitjax.tasks import Batch, Task
-from vitjax.training import sharding
+from vitjax.training import hosts, sharding
+from vitjax.training.batches import TrainingBatches
 from vitjax.training.checkpoints import Checkpoints, Progress
-from vitjax.training.compilation import compiled_apart
+from vitjax.training.compilation import CompiledStep
 from vitjax.training.evaluation import Evaluator
 from vitjax.training.progress_bar import ProgressBar
 from vitjax.training.reports import Reports
@@ -26,8 +27,8 @@ from vitjax.training.settings import Experiment
 from vitjax.training.signals import stop_requests
 from vitjax.training.step import Logs, State, Stepper, Variables
 
-_SORTED_STEPS = 64
-"""Steps whose examples are sorted by size together, if an epoch is that long."""
+_PROFILED = range(5, 10)
+"""The steps after a start that a profile covers. The first ones compile."""
 
 logger = logging.getLogger(__name__)
 
@@ -36,17 +37,15 @@ class Trainer:
     """One run. `experiment` has its `steps` and `eval_every` resolved."""
 
     def __init__(
-        self, task: Task, experiment: Experiment, sources: Sequence[Source], held_out: Source | None
+        self,
+        task: Task,
+        experiment: Experiment,
+        sources: Sequence[Source],
+        held_out: Source | None,
+        mesh: Mesh,
     ) -> None:
-        self.task, self.experiment, self.sources, self.held_out = (
-            task,
-            experiment,
-            sources,
-            held_out,
-        )
-        if jax.process_count() > 1:
-            raise UserError(f"Training runs on one host, and this job has {jax.process_count()}.")
-        self.mesh = sharding.make_mesh(experiment.mesh)
+        self.task, self.experiment, self.mesh = task, experiment, mesh
+        self.sources, self.held_out = sources, held_out
         shards = sharding.batch_shards(self.mesh)
         if experiment.batch_size % (shards * (experiment.accumulate or 1)):
             raise UserError(
@@ -57,13 +56,7 @@ class Trainer:
         shapes = jax.eval_shape(self.stepper.start, self.stepper.shapes)
         self.shardings = sharding.state_shardings(shapes, self.mesh)
         self.shapes = jax.tree.map(lambda x, s: x.update(sharding=s), shapes, self.shardings)
-        self.step = compiled_apart(
-            jax.jit(
-                self.stepper,
-                donate_argnums=0,
-                out_shardings=(self.shardings, sharding.replicated(self.mesh)),
-            )
-        )
+        self.step = CompiledStep(self.stepper, self.shardings, mesh)
         size = experiment.batch_size // self.stepper.pieces
         self.evaluator = Evaluator(task, self.mesh, size, experiment.workers)
 
@@ -79,7 +72,7 @@ class Trainer:
                 fresh | loaded
             )
 
-        loaded = jax.device_put(loaded, {path: places[path] for path in loaded})
+        loaded = {path: sharding.spread(array, places[path]) for path, array in loaded.items()}
         variables = jax.jit(fill, out_shardings=self.shardings.variables)(loaded)
         if type(self.task).survey is not Task.survey:
             totals = self.evaluator.survey(variables, self.sources)
@@ -87,125 +80,145 @@ class Trainer:
         return jax.jit(self.stepper.start, out_shardings=self.shardings)(variables)
 
     def batches(self, steps: range) -> Generator[Batch]:
-        e, task, sources = self.experiment, self.task, self.sources
-        plan = training_plan(sources, e.batch_size, e.seed, e.data_weights, e.repeats)
-
-        def drawn(step: int, row: int) -> tuple[int, Any, np.random.Generator]:
-            source, index = plan(step, row)
-            return index, sources[source][index], np.random.default_rng([e.seed, step, row])
-
-        def example(step: int, row: int) -> Batch:
-            index, raw, rng = drawn(step, row)
-            return {**task.training_example(raw, rng), "index": index}
-
-        window = min(max(sum(map(len, sources)) // e.batch_size, 1), _SORTED_STEPS)
-        sized = SizedBatches(
-            lambda *slot: task.extent(*drawn(*slot)[1:]), task.bucket, e.batch_size, window, e.seed
+        return TrainingBatches(self.task, self.experiment, self.sources).on_devices(
+            steps, self.mesh
         )
 
-        def read(step: int, rows: range) -> list[Batch]:
-            if not task.sized:
-                return [example(step, row) for row in rows]
-            slots, bucket = sized[step]
-            return [task.pad(example(*slots[row]), bucket) for row in rows]
-
-        rows = sharding.local_rows(self.mesh, e.batch_size)
-        for batch in batches(read, steps, rows, e.workers):
-            yield sharding.to_devices(batch, self.mesh, e.batch_size)
-
     def run(
-        self, workdir: Path, given: Callable[[], dict[str, Variables]]
+        self, workdir: Path, given: Callable[[], dict[str, Variables]], profile: bool = False
     ) -> tuple[State, Progress]:
         """Trains to the end, from the latest checkpoint or else from the `given` weights."""
         with contextlib.ExitStack() as stack:
             checkpoints = stack.enter_context(contextlib.closing(Checkpoints(workdir)))
-            restored = checkpoints.restore(self.shapes)
-            state, progress = restored or (self.initial_state(given()), Progress())
-            if restored:
+            if restored := checkpoints.restore(self.shapes):
+                state, progress = restored
                 finished = progress.step == self.experiment.steps
-                logger.info(
-                    "%s step %d.",
-                    "Already finished at" if finished else "Resuming from",
-                    progress.step,
-                )
-            reports = stack.enter_context(contextlib.closing(Reports(workdir, progress.step)))
-            stack.callback(reports.draw)
+                verb = "Already finished at" if finished else "Resuming from"
+                logger.info("%s step %d.", verb, progress.step)
+            else:
+                with hosts.together():
+                    weights = given()
+                state, progress = self.initial_state(weights), Progress()
+                del weights
+            stop, reports = stack.enter_context(stop_requests()), None
+            with hosts.together():
+                if hosts.is_lead():
+                    reports = stack.enter_context(Reports(workdir, progress.step))
             stack.enter_context(jax.set_mesh(self.mesh))
-            return self._loop(state, progress, checkpoints, reports), progress
+            run = _Run(self, state, progress, checkpoints, reports)
+            del state, restored
+            run.to_the_end(stop, profile)
+        if progress.step != self.experiment.steps:
+            logger.info("Saved step %d. The same command resumes the run.", progress.step)
+            raise KeyboardInterrupt
+        return run.state, progress
 
-    def _loop(
-        self, state: State, progress: Progress, checkpoints: Checkpoints, reports: Reports
-    ) -> State:
-        e = self.experiment
+
+class _Run:
+    """The loop, and what changes as it goes. Only the lead host has `reports`."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        state: State,
+        progress: Progress,
+        checkpoints: Checkpoints,
+        reports: Reports | None,
+    ) -> None:
+        self.trainer, self.state, self.progress = trainer, state, progress
+        self.checkpoints, self.reports = checkpoints, reports
+        self.logs: Logs = {}
+        e = self.experiment = trainer.experiment
         assert e.steps is not None
-        bar, stream = (
-            ProgressBar(progress.step, e.steps, e.batch_size),
-            self.batches(range(progress.step, e.steps)),
-        )
-        logs: Logs = {}
+        self.steps = range(progress.step, e.steps)
+        self.bar = ProgressBar(progress.step, e.steps, e.batch_size, shown=hosts.is_lead())
 
-        def due(every: int | None) -> bool:
-            return progress.step == e.steps or progress.step % (every or 1) == 0
-
-        def save() -> None:
-            _finite(progress.step, logs)
-            checkpoints.save(state, progress)
-
-        def report() -> None:
-            """Logs, evaluates and saves, as far as each is due at this step."""
-            row: dict[str, float] = {}
-            if logs and due(e.log_every):
-                row = {f"train/{name}": x for name, x in _finite(progress.step, logs).items()}
-                row["speed/examples_per_second"] = bar.report(row.get("train/loss"))
+    def to_the_end(self, stop: threading.Event, profile: bool) -> None:
+        """Or until any host is asked to `stop`. Either way, the last step is saved."""
+        trainer, stream = self.trainer, self.trainer.batches(self.steps)
+        profiled = _PROFILED if len(self.steps) >= _PROFILED.stop else range(len(self.steps))[-5:]
+        with contextlib.closing(self.bar), contextlib.closing(stream):
             try:
-                if self.held_out and due(e.eval_every) and progress.evaluated_step < progress.step:
-                    _finite(progress.step, logs)
-                    with bar.paused():
-                        row |= self._evaluate(state, progress)
-            finally:
-                reports.write(progress.step, row)
-            if (logs or row) and (due(e.checkpoint_every) or progress.best_step == progress.step):
-                save()
-
-        with contextlib.closing(bar), contextlib.closing(stream), stop_requests() as stop:
-            try:
-                report()  # A resumed run may still owe this step's evaluation.
-                for batch in stream:
-                    plateaus = {n: np.int32(progress.plateaus.get(n, 0)) for n in state.optimizers}
-                    state, new = self.step(state, batch, np.int32(progress.step), plateaus)
-                    # Reading the step before keeps the device busy, and the host one step ahead.
-                    _finite(progress.step, logs)
-                    progress.step, logs = progress.step + 1, new
-                    bar.advance()
-                    report()
-                    if stop.is_set():
-                        break
+                self._report()  # A resumed run may still owe this step's evaluation.
+                for count, batch in enumerate(hosts.in_step(stream, trainer.mesh, stop)):
+                    if profile and self.reports and count in (profiled.start, profiled.stop):
+                        jax.block_until_ready(self.logs)
+                        self.reports.profile(count in profiled)
+                    self._advance(batch)
+                    self._report()
+                    self.checkpoints.check()
             except NotFinite:
                 raise
             except UserError:  # A bad file must not cost the steps that are done.
-                if logs:
-                    save()
+                if self.logs and not self.checkpoints.failed:
+                    self._save()
                 raise
-            if progress.step < e.steps:
-                save()
-                logger.info("Saved step %d. The same command resumes the run.", progress.step)
-                raise KeyboardInterrupt
-        return state
+            if self.progress.step < self.steps.stop:
+                self._save()
+        self.checkpoints.wait()
 
-    def _evaluate(self, state: State, progress: Progress) -> dict[str, float]:
-        assert self.held_out is not None
+    def _advance(self, batch: Batch) -> None:
+        progress = self.progress
+        plateaus = {n: np.int32(progress.plateaus.get(n, 0)) for n in self.state.optimizers}
+        with jax.profiler.StepTraceAnnotation("train", step_num=progress.step):
+            self.state, new = self.trainer.step(
+                self.state, batch, np.int32(progress.step), plateaus
+            )
+        # Reading the step before keeps the device busy, and the host one step ahead.
+        _finite(progress.step, self.logs)
+        progress.step, self.logs = progress.step + 1, new
+        self.bar.advance()
+
+    def _due(self, every: int | None) -> bool:
+        return self.progress.step == self.steps.stop or self.progress.step % (every or 1) == 0
+
+    def _save(self) -> None:
+        _finite(self.progress.step, self.logs)
+        with hosts.together():
+            if self.reports:
+                self.reports.flush()
+        self.checkpoints.save(self.state, self.progress)
+
+    def _report(self) -> None:
+        """Logs, evaluates and saves, as far as each is due at this step."""
+        e, progress, step = self.experiment, self.progress, self.progress.step
+        row: dict[str, float] = {}
+        if self.logs and self._due(e.log_every):
+            row = {f"train/{name}": x for name, x in _finite(step, self.logs).items()}
+            row |= self.bar.report(row.get("train/loss"), self.trainer.step.least_seconds())
         try:
-            progress.metrics = self.evaluator.evaluate(state.for_evaluation, self.held_out)
+            if self.trainer.held_out and self._due(e.eval_every) and progress.evaluated_step < step:
+                _finite(step, self.logs)
+                with self.bar.paused():
+                    row |= self._evaluate()
+        except UserError:
+            self._write(row)
+            raise
+        self._write(row)
+        if (self.logs or row) and (self._due(e.checkpoint_every) or progress.best_step == step):
+            self._save()
+
+    def _write(self, row: dict[str, float]) -> None:
+        if row:
+            with hosts.together():
+                if self.reports:
+                    self.reports.write(self.progress.step, row)
+
+    def _evaluate(self) -> dict[str, float]:
+        trainer, state, progress, task = self.trainer, self.state, self.progress, self.trainer.task
+        assert trainer.held_out is not None
+        try:
+            progress.metrics = trainer.evaluator.evaluate(state.for_evaluation, trainer.held_out)
         except UserError as error:
             raise type(error)(f"Evaluation at step {progress.step} failed. {error}") from error
         progress.evaluated_step = progress.step
-        value, sign = progress.metrics[self.task.metric], 1 if self.task.higher_is_better else -1
+        value, sign = progress.metrics[task.metric], 1 if task.higher_is_better else -1
         improved = progress.best is None or sign * value > sign * progress.best
         if improved:
             progress.best, progress.best_step = value, progress.step
         for network in state.optimizers:
             waited = 0 if improved else progress.waiting.get(network, 0) + 1
-            patience = self.stepper.optimizer(network).patience
+            patience = trainer.stepper.optimizer(network).patience
             if patience is not None and waited > patience:
                 progress.plateaus[network], waited = progress.plateaus.get(network, 0) + 1, 0
             progress.waiting[network] = waited

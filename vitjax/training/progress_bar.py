@@ -14,12 +14,12 @@ logger = logging.getLogger(__name__)
 
 
 class ProgressBar:
-    def __init__(self, step: int, steps: int, batch_size: int) -> None:
+    def __init__(self, step: int, steps: int, batch_size: int, shown: bool) -> None:
         self._step, self._steps, self._batch_size = step, steps, batch_size
         self._bar = tqdm(
             total=steps,
             initial=step,
-            disable=not (sys.stderr.isatty() or "ipykernel" in sys.modules),
+            disable=not (shown and (sys.stderr.isatty() or "ipykernel" in sys.modules)),
             bar_format="step {n}/{total} |{bar}| {elapsed} gone, {remaining} left{postfix}",
         )
         self._since, self._timed_from, self._first = time.monotonic(), step, step + 1
@@ -32,19 +32,25 @@ class ProgressBar:
         self._ticked = time.monotonic()
         self._bar.update()
 
-    def report(self, loss: float | None) -> float:
-        """Shows and returns the examples per second since the last report."""
+    def report(self, loss: float | None, busy: float | None) -> dict[str, float]:
+        """Shows and returns the speed since the last report.
+
+        Args:
+          busy: the seconds that its steps would have taken at the devices' peak rate, on average.
+        """
         now = time.monotonic()
         pace = (now - self._since) / (self._step - self._timed_from)
         self._since, self._timed_from = now, self._step
         text = f"{self._batch_size / pace:.1f} examples/s"
+        text += "" if busy is None else f", {busy / pace:.0%} of peak FLOPs"
         text += "" if loss is None else f", loss {loss:.4g}"
         self._bar.set_postfix_str(text, refresh=False)
         if self._bar.disable and now - self._printed > _SECONDS_BETWEEN_LINES:
             left = tqdm.format_interval(pace * (self._steps - self._step))
             logger.info("Step %d/%d: %s, %s left", self._step, self._steps, text, left)
             self._printed = now
-        return self._batch_size / pace
+        speed = {"speed/examples_per_second": self._batch_size / pace}
+        return speed if busy is None else speed | {"speed/flop_utilisation": busy / pace}
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:

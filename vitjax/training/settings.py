@@ -125,3 +125,9 @@ class Experiment:
             len(self.data_weights) != 1 + len(self.more_data) or min(self.data_weights) <= 0
         ):
             raise UserError("data_weights needs a positive weight for data and each of more_data")
+
+    def check_inputs(self) -> None:
+        if not self.data:
+            raise UserError("This experiment needs data: give it with --data.")
+        if self.needs_init and not self.init:
+            raise UserError("This experiment fine-tunes: give it weights with --init.")

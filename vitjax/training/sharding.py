@@ -7,17 +7,21 @@ the rest.
 
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.experimental import mesh_utils
+from jax.sharding import AbstractDevice, AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from vitjax.errors import UserError
+from vitjax.hardware import Topology
 from vitjax.ops.dispatch import TENSOR_AXIS
 from vitjax.training.settings import MeshShape
 
 BATCH_AXES = ("data", "fsdp")
+_AXES, _AUTO = (*BATCH_AXES, TENSOR_AXIS), (AxisType.Auto,) * 3
 TENSOR_RULES = (
     # Megatron's split: into a block by its outputs and out of it by its inputs, one sum for each.
     (r"/(query|key|value|hidden|offsets|shares)/(kernel|bias)$", -1),
@@ -28,15 +32,52 @@ SMALLEST_SPLIT = 2**10
 """Smaller arrays are cheaper to copy to every device than to gather."""
 
 
-def make_mesh(shape: MeshShape) -> Mesh:
-    count, group = jax.device_count(), shape.fsdp * shape.tensor
-    if count % group:
+def mesh_sizes(shape: MeshShape, devices: int) -> tuple[int, int, int]:
+    if devices % (group := shape.fsdp * shape.tensor):
         raise UserError(
             f"mesh.fsdp={shape.fsdp} times mesh.tensor={shape.tensor} does not divide the number "
-            f"of devices, {count}."
+            f"of devices, {devices}."
         )
-    sizes = (count // group, shape.fsdp, shape.tensor)
-    return jax.make_mesh(sizes, (*BATCH_AXES, TENSOR_AXIS), (AxisType.Auto,) * 3)
+    return devices // group, shape.fsdp, shape.tensor
+
+
+def across_slices(sizes: tuple[int, int, int], slices: int, platform: str) -> tuple[int, int, int]:
+    """How much of each axis lies on the slow links. They go to `data`, with one sum a step.
+
+    To JAX, each host of GPUs is a slice, and a large model may need `fsdp` to span several.
+    """
+    data, fsdp, tensor = sizes
+    spill = slices // math.gcd(data, slices)
+    if spill > 1 and (platform == "tpu" or fsdp % spill):
+        raise UserError(
+            f"mesh.fsdp={fsdp} and mesh.tensor={tensor} must fit in the "
+            f"{math.prod(sizes) // slices} devices that have fast links to each other."
+        )
+    return slices // spill, spill, 1
+
+
+def arrange(shape: MeshShape, devices: Sequence[Any]) -> np.ndarray:
+    sizes = mesh_sizes(shape, len(devices))
+    slices = len({getattr(device, "slice_index", 0) for device in devices})
+    if slices == 1:
+        return mesh_utils.create_device_mesh(sizes, devices, allow_split_physical_axes=True)
+    slow = across_slices(sizes, slices, devices[0].platform)
+    fast = [size // part for size, part in zip(sizes, slow)]
+    return mesh_utils.create_hybrid_device_mesh(fast, slow, devices, allow_split_physical_axes=True)
+
+
+def make_mesh(shape: MeshShape) -> Mesh:
+    return Mesh(arrange(shape, jax.devices()), _AXES, _AUTO)
+
+
+def imagined_mesh(shape: MeshShape, topology: Topology) -> AbstractMesh:
+    """Enough to trace and lower for devices that are not here."""
+    sizes, chip = mesh_sizes(shape, topology.devices), topology.chip
+    slices = topology.slices if chip.platform == "tpu" else topology.hosts_per_slice
+    across_slices(sizes, slices, chip.platform)
+    cores = chip.cores if chip.platform == "tpu" else None
+    device = AbstractDevice(chip.kinds[0], cores, chip.platform)
+    return AbstractMesh(sizes, _AXES, _AUTO, abstract_device=device)
 
 
 def batch_shards(mesh: Mesh) -> int:
@@ -66,22 +107,25 @@ def state_shardings(shapes: Any, mesh: Mesh) -> Any:
     return jax.tree.map_with_path(place, shapes)
 
 
-def local_rows(mesh: Mesh, batch_size: int) -> range:
-    """The rows of a global batch that this host's devices hold."""
+def local_rows(mesh: Mesh, batch_size: int) -> list[int]:
+    """The rows of a global batch that this host's devices hold, which need not be adjacent."""
     held = batch_sharding(mesh).addressable_devices_indices_map((batch_size,)).values()
-    spans = [range(batch_size)[index[0]] for index in held if index]
-    return range(min(span.start for span in spans), max(span.stop for span in spans))
+    return sorted({row for index in held if index for row in range(batch_size)[index[0]]})
 
 
 def to_devices(batch: Any, mesh: Mesh, batch_size: int) -> Any:
     """The global batch, from this host's `local_rows` of it."""
-    sharding, first = batch_sharding(mesh), local_rows(mesh, batch_size).start
+    sharding = batch_sharding(mesh)
+    return jax.tree.map(
+        lambda rows: jax.make_array_from_process_local_data(
+            sharding, rows, (batch_size, *rows.shape[1:])
+        ),
+        batch,
+    )
 
-    def place(rows: np.ndarray) -> jax.Array:
-        def shard(index: Any) -> np.ndarray:
-            span = range(batch_size)[index[0]]
-            return rows[span.start - first : span.stop - first]
 
-        return jax.make_array_from_callback((batch_size, *rows.shape[1:]), sharding, shard)
-
-    return jax.tree.map(place, batch)
+def spread(array: Any, sharding: NamedSharding) -> jax.Array:
+    """For an array that every host has. `jax.device_put` would send it round to compare them."""
+    if jax.process_count() == 1 or not getattr(array, "is_fully_addressable", True):
+        return jax.device_put(array, sharding)
+    return jax.make_array_from_callback(array.shape, sharding, np.asarray(array).__getitem__)

@@ -11,6 +11,7 @@ from jax import Array
 from vitjax.errors import unknown
 from vitjax.layers.norms import is_frozen
 from vitjax.ops.cost import cost
+from vitjax.ops.dispatch import target_device
 from vitjax.tasks import Batch, Objective, Scope, Task, Term
 from vitjax.training.optimizer import Flat, Updater, flat, learning_rate, nested
 from vitjax.training.settings import Experiment, Optimizer
@@ -62,7 +63,7 @@ class Stepper:
     def _fastest_pieces(self, activations: int) -> int:
         """Splits a CPU's batch where that cannot change the result. Larger pieces would spend a
         quarter of each step on fresh pages of memory, and might not fit at all."""
-        if jax.default_backend() != "cpu" or not (self.task.separable and self.stateless):
+        if target_device().platform != "cpu" or not (self.task.separable and self.stateless):
             return 1
         share = max(self.experiment.batch_size // jax.device_count(), 1)
         rows = max(

@@ -3,15 +3,16 @@
 import contextlib
 import json
 import logging
-import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from vitjax.errors import UserError, listing
-from vitjax.records import flatten, read_json, write_text
+from vitjax.locks import hold
+from vitjax.paths import inside, is_remote, read_json, size_of, write_text
+from vitjax.records import flatten
+from vitjax.training import hosts
 
 FORMAT = 1
 """The version of a workdir's layout and of its checkpoints' trees. See docs/training.md."""
@@ -22,7 +23,8 @@ _MECHANICS = (
     *("data_changed", "data_fingerprints", "task.objects"),
 )
 """Keys that may differ when a run resumes, or that have checks of their own."""
-_LOCK = ".lock"
+_VISIBLE_SECONDS = 60
+"""How long a network file system may take to show a host what another has written."""
 
 logger = logging.getLogger(__name__)
 
@@ -41,33 +43,52 @@ def read_record(path: Path) -> dict[str, Any]:
 @contextlib.contextmanager
 def claim(path: Path, record: dict[str, Any]) -> Iterator[None]:
     """Holds the folder for one run. Anything else that is in it is refused, and left untouched."""
-    if path.exists() and not path.is_dir():
-        raise UserError(f"The workdir {path} is a file.")
-    shown = [n for n in os.listdir(path) if not n.startswith(".")] if path.exists() else []
-    if shown and not is_workdir(path):
-        raise UserError(f"{path} holds other files ({listing(shown, 3)}); choose another workdir.")
-    path.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(path / _LOCK).acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(f"Another run is using {path}.") from None
-    with lock:
+    hosts.check_alike(record | {"workdir": str(path.resolve())})
+    text = json.dumps({"vitjax_format": FORMAT, **record}, indent=1)
+
+    def take() -> None:
+        if path.is_file():
+            raise UserError(f"The workdir {path} is a file.")
+        shown = [p.name for p in inside(path) if not p.name.startswith(".")]
+        if shown and not is_workdir(path):
+            raise UserError(
+                f"{path} holds other files ({listing(shown, 3)}); choose another workdir."
+            )
+        stack.enter_context(hold(path))
         if is_workdir(path) and has_progress(path):
             _check_same(path, read_record(path), record)
-        write_text(path / "config.json", json.dumps({"vitjax_format": FORMAT, **record}, indent=1))
+        write_text(path / "config.json", text)
+
+    with contextlib.ExitStack() as stack:
+        hosts.on_lead(take)
+        with hosts.together():
+            _check_shared(path, text)
         yield
 
 
-def latest_step(path: Path) -> int | None:
-    """Orbax gives a checkpoint's folder its plain number only once it is whole."""
-    steps = (int(folder.name) for folder in path.glob("checkpoints/*") if folder.name.isdecimal())
-    return max(steps, default=None)
+def _check_shared(path: Path, text: str) -> None:
+    file = path / "config.json"
+    for _ in range(_VISIBLE_SECONDS):
+        if file in inside(path) and file.read_text(encoding="utf-8") == text:
+            return
+        time.sleep(1)
+    raise UserError(f"The hosts do not share {path}. Use a bucket or a network file system.")
+
+
+def saved_steps(path: Path) -> list[int]:
+    """Once a checkpoint is whole, Orbax gives it its plain number, or in a bucket marks it."""
+    return sorted(
+        int(folder.name)
+        for folder in inside(path / "checkpoints")
+        if folder.name.isdecimal()
+        and (not is_remote(path) or (folder / "commit_success.txt").exists())
+    )
 
 
 def has_progress(path: Path) -> bool:
     """A run that failed before its first logged step leaves nothing to protect."""
     metrics = path / "metrics.jsonl"
-    return latest_step(path) is not None or (metrics.exists() and metrics.stat().st_size > 0)
+    return bool(saved_steps(path) or (metrics.exists() and size_of(metrics)))
 
 
 def _check_same(path: Path, stored: dict[str, Any], record: dict[str, Any]) -> None:
@@ -80,7 +101,7 @@ def _check_same(path: Path, stored: dict[str, Any], record: dict[str, Any]) -> N
     if new["accumulate_for_statistics"] is None:  # Frozen norms never see the batch.
         old["accumulate_for_statistics"] = None
     changed = [key for key in keys if old.get(key) != new.get(key)]
-    if new["steps"] < (latest_step(path) or 0):
+    if new["steps"] < max(saved_steps(path), default=0):
         changed.append("steps")
     if changed:
         differences = (f"{k} was {old.get(k)!s:.40}, now {new.get(k)!s:.40}" for k in changed)

@@ -1,6 +1,7 @@
 """Finding a checkpoint on disk or on the hub, and reading its tensors and descriptions."""
 
 import re
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ import ml_dtypes  # noqa: F401  Teaches NumPy, and so safetensors, bfloat16.
 import numpy as np
 
 from vitjax.errors import UserError
-from vitjax.records import read_json
+from vitjax.paths import as_path, is_remote, read_json
 from vitjax.weights.names import NameMap, Tensors
 from vitjax.weights.torch_file import read_torch_file
 
@@ -55,12 +56,14 @@ class Importer:
 
 def open_checkpoint(location: str) -> Checkpoint:
     """Reads a file, a folder saved by timm or transformers, or a Hugging Face hub repository."""
-    path = Path(location).expanduser()
+    path = as_path(location)
     if path.is_dir():
         file = next((path / name for name in _WEIGHT_FILES if (path / name).is_file()), None)
         if file is None:
             raise UserError(f"{path} is not a workdir, and has no {' or '.join(_WEIGHT_FILES)}.")
         path = file
+    elif is_remote(path) and not path.exists():
+        raise UserError(f"No such weights: {location}")
     elif not path.exists():
         path = _download(location)
     described = [
@@ -71,6 +74,10 @@ def open_checkpoint(location: str) -> Checkpoint:
 
 
 def read_tensors(path: Path) -> Tensors:
+    if is_remote(path):
+        with tempfile.TemporaryDirectory() as folder:
+            (copy := Path(folder, path.name)).write_bytes(path.read_bytes())
+            return read_tensors(copy)
     try:
         if path.suffix == ".safetensors":
             from safetensors.numpy import load_file

@@ -8,6 +8,7 @@ from PIL import Image
 
 from vitjax.data.imagenet import imagenet_classes
 from vitjax.data.labelled import LabelledImages
+from vitjax.data.source import View
 from vitjax.tasks.class_names import match_classes
 
 
@@ -19,21 +20,16 @@ def display_names(classes: Sequence[str]) -> tuple[str, ...]:
     return tuple(known.get(name, name) for name in classes)
 
 
-class Relabelled(LabelledImages):
+class Relabelled(View):
     """A source whose labels count in the model's classes."""
 
     def __init__(
         self, source: LabelledImages, classes: Sequence[str], labels: Sequence[str]
     ) -> None:
-        self._source, self.classes = source, classes
+        super().__init__(source)
+        self.classes = classes
         self._indices = np.array(match_classes(source.classes, classes, labels))
-
-    def __len__(self) -> int:
-        return len(self._source)
 
     def __getitem__(self, index: int) -> tuple[Image.Image, int]:
         image, label = self._source[index]
         return image, int(self._indices[label])
-
-    def fingerprint(self) -> str:
-        return self._source.fingerprint()

@@ -21,6 +21,7 @@ from vitjax.data.images import Picture, open_image
 from vitjax.data.labelled import open_labelled, pictures_in
 from vitjax.data.preprocessing import Preprocessing
 from vitjax.data.source import Source, Split
+from vitjax.data.stand_ins import like_imagenet
 from vitjax.errors import UserError, check_range
 from vitjax.tasks import Batch, Network, Objective, Scope, Task, Term
 from vitjax.tasks.classification.labels import Relabelled, display_names
@@ -73,6 +74,10 @@ class Classification(Task[ClassificationSettings]):
     @classmethod
     def open(cls, location: str, split: Split, settings: ClassificationSettings) -> Source | None:
         return open_labelled(location, split)
+
+    @classmethod
+    def stand_in(cls, examples: int | None = None) -> Source:
+        return like_imagenet(examples)
 
     @classmethod
     def fit(

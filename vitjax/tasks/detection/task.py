@@ -25,9 +25,10 @@ from vitjax.data.multiscale import Framing, MultiScale
 from vitjax.data.preprocessing import Normalization
 from vitjax.data.scenes import Scene, Scenes
 from vitjax.data.source import Extent, Source, Split
+from vitjax.data.stand_ins import LikeCoco
 from vitjax.errors import UserError, check_range, listing
 from vitjax.ops.padding import round_up
-from vitjax.records import unused_path, write_text
+from vitjax.paths import unused_path, write_text
 from vitjax.tasks import Batch, Network, Task
 from vitjax.tasks.class_names import match_classes, plain
 from vitjax.tasks.detection.metric import average_precision, coco_results
@@ -80,6 +81,10 @@ class Detection[S: DetectionSettings](Task[S]):
     @classmethod
     def open(cls, location: str, split: Split, settings: S) -> Source | None:
         return open_scenes(location, split)
+
+    @classmethod
+    def stand_in(cls, examples: int | None = None) -> Source:
+        return LikeCoco(examples)
 
     @classmethod
     def related(cls, settings: Any) -> bool:

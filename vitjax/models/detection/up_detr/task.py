@@ -19,7 +19,8 @@ from vitjax.data.images import Picture, open_image, upright_size
 from vitjax.data.labelled import pictures_in
 from vitjax.data.multiscale import Framing, MultiScale
 from vitjax.data.source import Source, Split
-from vitjax.data.unlabelled import open_unlabelled
+from vitjax.data.stand_ins import like_imagenet
+from vitjax.data.unlabelled import Pictures, open_unlabelled
 from vitjax.errors import UserError, check_range
 from vitjax.ops import boxes
 from vitjax.tasks import Batch, Network, Scope, Task, Term
@@ -88,6 +89,10 @@ class PatchDetection(SetPrediction[PatchSettings]):
     @classmethod
     def open(cls, location: str, split: Split, settings: PatchSettings) -> Source | None:
         return open_unlabelled(location, split)
+
+    @classmethod
+    def stand_in(cls, examples: int | None = None) -> Source:
+        return Pictures(like_imagenet(examples))
 
     @classmethod
     def fit(

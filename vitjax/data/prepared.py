@@ -1,0 +1,94 @@
+"""Reading what `vitjax prepare` wrote. docs/data.md gives the format."""
+
+import io
+from pathlib import Path
+from typing import Any, ClassVar
+
+import msgpack
+import numpy as np
+
+from vitjax.data.source import Record, Source, Split, WrongLayout
+from vitjax.errors import UserError
+from vitjax.paths import is_remote, read_json
+
+FORMAT = 1
+INDEX = "vitjax_data.json"
+
+
+def is_prepared(root: Path) -> bool:
+    return (root / INDEX).is_file()
+
+
+def read_index(root: Path) -> dict[str, Any]:
+    index = read_json(root / INDEX)
+    if (version := index.get("format")) != FORMAT:
+        raise UserError(f"{root} has format {version}, and this vitjax reads {FORMAT}. Upgrade it.")
+    return index
+
+
+def shard_paths(root: Path, split: str, count: int) -> list[Path]:
+    return [root / f"{split}-{n:05}-of-{count:05}.array_record" for n in range(count)]
+
+
+def table_path(root: Path, split: str) -> Path:
+    return root / f"{split}.npz"
+
+
+def read_table(root: Path, split: str) -> dict[str, np.ndarray]:
+    try:
+        return dict(np.load(io.BytesIO(table_path(root, split).read_bytes())))
+    except Exception as error:  # NumPy, zipfile and zlib each have their own.
+        raise UserError(f"Cannot read {table_path(root, split)}: {error}") from error
+
+
+class Prepared(Source):
+    """One split's records. A subclass decodes them, and names the `kind` of labels it needs."""
+
+    kind: ClassVar[str | None] = None
+
+    def __init__(self, root: Path, split: Split, about: dict[str, Any]) -> None:
+        from array_record.python.array_record_data_source import ArrayRecordDataSource
+
+        self._root, self._about, self.remote = root, about, is_remote(root)
+        self.divided, self.labelled = about["divided"], about["labelled"]
+        try:
+            self._records = ArrayRecordDataSource(
+                list(map(str, shard_paths(root, split, about["shards"])))
+            )
+        except (RuntimeError, ValueError) as error:
+            raise self._damaged(error) from error
+        if len(self._records) != about["examples"]:
+            raise self._damaged(f"{split} has {len(self._records)} of {about['examples']} examples")
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def record(self, index: int) -> Record:
+        try:
+            return Record(**msgpack.unpackb(self._records[index]))
+        except (RuntimeError, ValueError) as error:
+            raise self._damaged(error) from error
+
+    def fingerprint(self) -> str:
+        """That of the data it was made from, so a run can move from one to the other."""
+        return self._about["fingerprint"]
+
+    def _damaged(self, cause: object) -> UserError:
+        return UserError(
+            f"Cannot read the prepared data in {self._root}: {cause!s:.400}. If a file is damaged, "
+            "delete it, and repeat `vitjax prepare`."
+        )
+
+
+def open_prepared[T: Prepared](root: Path, split: Split, reader: type[T]) -> T | None:
+    index = read_index(root)
+    if not index["complete"]:
+        raise UserError(
+            f"{root} is not finished. Repeat the `vitjax prepare` command that began it."
+        )
+    if reader.kind not in (None, index["kind"]):
+        raise WrongLayout(f"This model needs {reader.kind}, and {root} holds {index['kind']}.")
+    splits = index["splits"]
+    if "train" in splits and not splits["train"]["divided"]:
+        split = "train"
+    return reader(root, split, splits[split]) if split in splits else None

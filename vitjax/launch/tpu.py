@@ -1,0 +1,325 @@
+"""A job on Cloud TPU, through gcloud's queued resources.
+
+A preempted queued resource cannot be started again, so the job's next one takes the next number:
+NAME, NAME-r2, NAME-r3. All that is known of a job is asked of gcloud and the workers, so any
+machine can pick up the watching.
+"""
+
+import json
+import logging
+import re
+import shlex
+import shutil
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from vitjax.errors import UserError
+from vitjax.hardware import Topology
+from vitjax.launch import bundle, tpu_worker
+from vitjax.launch.job import Exit, Job, call
+
+POLL_SECONDS = 30.0
+_SAVING_SECONDS = 300
+_MOST_SILENCES = 120
+"""Polls in a row that may go unanswered, as when a laptop loses its network."""
+_GONE = ("SUSPENDING", "SUSPENDED", "FAILED", "DELETING")
+_EVERY_WORKER = ("--node=all", "--worker=all")
+
+logger = logging.getLogger(__name__)
+
+
+class Resource(NamedTuple):
+    number: int
+    name: str
+    state: str
+    about: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Queue:
+    """The queued resources of one name. `zone` and `project` default to gcloud's own."""
+
+    name: str
+    zone: str | None = None
+    project: str | None = None
+    dry_run: bool = False
+
+    def gcloud(self, *arguments: str, capture: bool = True) -> str:
+        place = [f"--{k}={v}" for k, v in [("zone", self.zone), ("project", self.project)] if v]
+        command = ["gcloud", "compute", "tpus", "queued-resources", *arguments, *place, "--quiet"]
+        if self.dry_run:
+            print(shlex.join(command))
+            return ""
+        return call(command, capture=capture)
+
+    def ssh(self, resource: str, command: str) -> str:
+        return self.gcloud("ssh", resource, *_EVERY_WORKER, f"--command={command}")
+
+    def resources(self) -> list[Resource]:
+        """Oldest first. A dry run supposes that there is one."""
+        listed, found = self.gcloud("list", "--format=json"), []
+        for about in json.loads(listed or "[]"):
+            name = about["name"].rpartition("/")[2]
+            if ours := re.fullmatch(rf"{re.escape(self.name)}(?:-r(\d+))?", name):
+                found.append(Resource(int(ours[1] or 1), name, about["state"]["state"], about))
+        return [Resource(1, self.name, "ACTIVE", {})] if self.dry_run else sorted(found)
+
+    def _known(self) -> list[Resource]:
+        if not (resources := self.resources()):
+            raise UserError(f"There is no queued resource called {self.name}.")
+        return resources
+
+    def _active(self) -> str:
+        if (newest := self._known()[-1]).state != "ACTIVE":
+            raise UserError(f"{newest.name} has no workers: it is {newest.state}.")
+        return newest.name
+
+    def workers(self, resource: str) -> list[tpu_worker.Status]:
+        return tpu_worker.read_statuses(self.ssh(resource, tpu_worker.STATUS))
+
+    def status(self) -> None:
+        for resource in self._known():
+            workers = self.workers(resource.name) if resource.state == "ACTIVE" else []
+            if not self.dry_run:
+                print(f"{resource.name}: {resource.state}")
+            for host, state, _ in workers:
+                print(f"  {host}: {'exited with ' * state.isdecimal()}{state}")
+
+    def logs(self, lines: int = 50, follow: bool = False) -> None:
+        """From every worker, since JAX's lead host need not be gcloud's first."""
+        command = f"--command={tpu_worker.logs(lines, follow)}"
+        self.gcloud("ssh", self._active(), *_EVERY_WORKER, command, capture=False)
+
+    def stop(self) -> None:
+        """The job saves and stops. The slice stays."""
+        self.ssh(name := self._active(), tpu_worker.stop(_SAVING_SECONDS, by_user=True))
+        if not self.dry_run:
+            self.remind(name)
+
+    def delete(self) -> None:
+        """Every queued resource of this name, and so its machines. A running job saves first."""
+        for resource in self._known():
+            if resource.state == "ACTIVE":
+                try:
+                    self.ssh(resource.name, tpu_worker.stop(_SAVING_SECONDS, by_user=True))
+                except UserError as error:
+                    logger.warning("Its job could not be asked to save. %s", error)
+            self.gcloud("delete", resource.name, "--force", capture=False)
+
+    def remind(self, resource: str) -> None:
+        logger.info(
+            f"{resource} is still there, and billed, until "
+            f"`vitjax launch tpu delete --name {self.name}`."
+        )
+
+
+@dataclass(frozen=True)
+class Request:
+    """The slice to ask for, and what to do about it afterwards.
+
+    Attributes:
+      more: further options for `gcloud compute tpus queued-resources create`.
+      packages: further requirements for the workers.
+      detach: return once the job has started, and so never start it again.
+      delete: delete each queued resource when it is preempted, and the last when the job is done.
+      restarts: how many crashes to start again after. Preemptions do not count.
+    """
+
+    topology: Topology
+    spot: bool = False
+    runtime: str | None = None
+    more: Sequence[str] = ()
+    packages: Sequence[str] = ()
+    detach: bool = False
+    delete: bool = False
+    restarts: int = 3
+
+    @property
+    def accelerator(self) -> str:
+        chip = self.topology.chip
+        return f"{chip.name.replace('v5e', 'v5litepod')}-{self.topology.chips * chip.cores}"
+
+
+def launch(job: Job, queue: Queue, request: Request) -> None:
+    if request.topology.chip.platform != "tpu":
+        raise UserError(f"{request.topology} is not a TPU.")
+    bundle.check_locations(job)
+    with tempfile.TemporaryDirectory() as scratch:
+        # Packed once, so that a run keeps its code through preemptions, whatever is edited here.
+        bundle.write_bundle(code := Path(scratch, "code"), job, "tpu", request.packages)
+        archive = Path(shutil.make_archive(str(code), "gztar", code)).rename(
+            Path(scratch, tpu_worker.ARCHIVE)
+        )
+        watch = _Watch(job, queue, request, archive)
+        if queue.dry_run:
+            watch.rehearse()
+            return
+        try:
+            watch.run()
+        except KeyboardInterrupt:
+            logger.info("The job is left as it is. The same command watches over it again.")
+            raise
+
+
+class _Watch:
+    """Looks at the job again and again, and each time takes the one step that it needs."""
+
+    def __init__(self, job: Job, queue: Queue, request: Request, archive: Path) -> None:
+        self.job, self.queue, self.request, self.archive = job, queue, request, archive
+        self.resource: str | None = None
+        """The one that this watch has asked for or taken up."""
+        self.started: str | None = None
+        self.crashes, self.said = 0, ""
+
+    def rehearse(self) -> None:
+        self.queue.resources()
+        print("# Unless it is there already; and after a preemption, with the next number:")
+        self._create(1)
+        print("# Once it is ACTIVE:")
+        self.queue.workers(self.queue.name)
+        self._start(self.queue.name)
+        if self.request.delete:
+            print("# Once it is preempted, or the job is done:")
+            self._delete(self.queue.name)
+
+    def run(self) -> None:
+        silences = 0
+        while True:
+            try:
+                if self._look():
+                    return
+                silences = 0
+            except _Silence as silence:
+                silences += 1
+                if silences > (_MOST_SILENCES if self.resource else 0):
+                    raise UserError(str(silence)) from None
+                self._say(f"No answer; trying again. {silence}")
+            time.sleep(POLL_SECONDS)
+
+    def _look(self) -> bool:
+        """Whether the watch is over."""
+        newest = (_asked(self.queue.resources) or [None])[-1]
+        if self.resource and (newest is None or newest.state == "DELETING"):
+            raise UserError(f"{self.resource} has been deleted.")
+        if newest and newest.state == "FAILED" and self.resource == newest.name != self.started:
+            raise UserError(f"{newest.name} was not granted: {json.dumps(newest.about['state'])}")
+        if newest is None or newest.state in _GONE:
+            self._replace(newest)
+            return False
+        self._check_type(newest)
+        self.resource = newest.name
+        if newest.state != "ACTIVE":
+            self._say(f"{newest.name} is {newest.state}.")
+            return False
+        workers = _asked(self.queue.workers, newest.name)
+        if not workers:
+            raise _Silence(f"No worker of {newest.name} said how it is.")
+        states, ours = {w.state for w in workers}, tpu_worker.digest(self.job)
+        if any(w.state == "running" and w.job != ours for w in workers):
+            raise UserError(
+                f"{newest.name} is running another job. Stop it, or use another --name."
+            )
+        if self.started != newest.name and "running" not in states:
+            return self._begin(newest.name)
+        self.started = newest.name
+        return self._judge(newest.name, states)
+
+    def _judge(self, name: str, states: set[str]) -> bool:
+        done, refused, stopped = (
+            str(int(code)) for code in (Exit.DONE, Exit.REFUSED, Exit.STOPPED)
+        )
+        if "running" in states and states <= {"running", done}:
+            self._say(f"The job is running on {name}.")
+            return self.request.detach
+        if states == {done} or "stopped" in states:
+            logger.info("The job %s.", "is done" if states == {done} else "was stopped")
+            if self.request.delete and states == {done}:
+                self._delete(name)
+            else:
+                self.queue.remind(name)
+            return True
+        # What is still running waits for a host that has gone.
+        _asked(self.queue.ssh, name, tpu_worker.stop(60, by_user=False))
+        self.crashes += not states & {stopped, "idle"}
+        if refused in states or self.crashes > self.request.restarts:
+            self.queue.remind(name)
+            lines = dict.fromkeys(self.queue.ssh(name, tpu_worker.logs(15)).splitlines())
+            raise UserError("The job has failed. The end of its logs:\n" + "\n".join(lines))
+        logger.info("The job was interrupted, and starts again from its checkpoint.")
+        _asked(self.queue.ssh, name, tpu_worker.start(self.job))
+        return False
+
+    def _begin(self, name: str) -> bool:
+        logger.info("Installing on %s.", name)
+        try:
+            self._start(name)
+        except UserError:
+            if any(r.name == name and r.state in _GONE for r in _asked(self.queue.resources)):
+                return False
+            self.queue.remind(name)
+            raise
+        self.started = name
+        logger.info(
+            f"Started. `vitjax launch tpu logs --name {self.queue.name}` shows how it goes."
+        )
+        return self.request.detach
+
+    def _start(self, name: str) -> None:
+        self.queue.gcloud("scp", str(self.archive), f"{name}:{tpu_worker.ARCHIVE}", *_EVERY_WORKER)
+        self.queue.ssh(name, tpu_worker.INSTALL)
+        self.queue.ssh(name, tpu_worker.start(self.job))
+
+    def _replace(self, gone: Resource | None) -> None:
+        if gone:
+            logger.info("%s is %s.", gone.name, gone.state)
+            if self.request.delete and gone.state != "DELETING":
+                _asked(self._delete, gone.name)
+            elif gone.state != "DELETING":
+                logger.info("It counts against your quota until it is deleted, as --delete does.")
+        self.resource = None
+        self.resource = self._create(gone.number + 1 if gone else 1)
+
+    def _create(self, number: int) -> str:
+        request, name = self.request, self.queue.name + f"-r{number}" * (number > 1)
+        slices = request.topology.slices
+        self.queue.gcloud(
+            *("create", name, f"--node-id={name}" if slices == 1 else f"--node-count={slices}"),
+            f"--accelerator-type={request.accelerator}",
+            f"--runtime-version={request.runtime or request.topology.chip.runtime}",
+            *["--spot"] * request.spot,
+            *request.more,
+            capture=False,
+        )
+        return name
+
+    def _delete(self, name: str) -> None:
+        self.queue.gcloud("delete", name, "--force", capture=False)
+
+    def _check_type(self, resource: Resource) -> None:
+        nodes = resource.about.get("tpu", {}).get("nodeSpec", [])
+        for found in {node.get("node", {}).get("acceleratorType") for node in nodes} - {None}:
+            if found != self.request.accelerator:
+                raise UserError(
+                    f"{resource.name} is a {found}, not a {self.request.accelerator}. "
+                    "Use another --name."
+                )
+
+    def _say(self, news: str) -> None:
+        if news != self.said:
+            logger.info("%s", news)
+        self.said = news
+
+
+class _Silence(Exception):
+    """A question went unanswered, as it does while a slice is being preempted."""
+
+
+def _asked(question: Any, *arguments: Any) -> Any:
+    try:
+        return question(*arguments)
+    except UserError as error:
+        raise _Silence(str(error)) from error
