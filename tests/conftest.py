@@ -30,7 +30,7 @@ def samples():
 def command(tmp_path_factory):
     """Runs `vitjax` in a process of its own, on one device, as a user would."""
 
-    def run(*arguments, fails=False, wait=True):
+    def run(*arguments, fails=False, wait=True, env=None):
         process = subprocess.Popen(
             [sys.executable, "-m", "vitjax", *map(str, arguments)],
             stdout=subprocess.PIPE,
@@ -38,7 +38,7 @@ def command(tmp_path_factory):
             text=True,
             start_new_session=True,
             cwd=tmp_path_factory.getbasetemp(),
-            env={**os.environ, "JAX_NUM_CPU_DEVICES": "1"},
+            env={**os.environ, "JAX_NUM_CPU_DEVICES": "1", **(env or {})},
         )
         if not wait:
             return process

@@ -36,6 +36,10 @@ def as_path(location: Location) -> Path:
     return cast(Path, epath.Path(os.fspath(location)))
 
 
+def resolved(path: Path) -> Path:
+    return path if is_remote(path) else path.resolve()
+
+
 def inside(folder: Path) -> list[Path]:
     """Nothing, if there is no such folder."""
     return list(folder.iterdir()) if folder.is_dir() else []

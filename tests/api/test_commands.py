@@ -85,8 +85,9 @@ def test_a_bad_file_costs_no_training_and_the_run_goes_on_once_it_is_removed(fol
         vitjax.train("resnet:smoke", run, data=data, overrides=changes | {"accumulate": 2})
     for _ in range(2):
         vitjax.train("resnet:smoke", run, data=data, overrides=changes | {"data_changed": True})
-    trained, evaluated = json_lines((run / "metrics.jsonl").read_text())
-    assert trained["step"] == evaluated["step"] == 3
+    (evaluated,) = json_lines((run / "metrics.jsonl").read_text())
+    assert evaluated["step"] == 3
+    assert "train/loss" in evaluated
     assert vitjax.load(run, checkpoint="best").evaluate(data)["top1"] == evaluated["eval/top1"]
 
     for file in run.glob("checkpoints/3/variables.model/**/d/*"):

@@ -1,15 +1,18 @@
 """Image folders, CIFAR's files, TFDS, and matching their classes to a model's."""
 
 import io
+import shutil
 import unicodedata
 
 import numpy as np
 import pytest
+from array_record.python.array_record_module import ArrayRecordReader
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 import vitjax
+from tests.data.test_prepared import write_tfrecords
 from vitjax import UserError
 from vitjax.data.imagenet import imagenet_classes
 from vitjax.data.labelled import open_labelled
@@ -164,3 +167,28 @@ def test_a_real_tfds_data_set_trains_and_evaluates(tmp_path, monkeypatch):
     metrics = net.evaluate("tfds:handwritten_digits")
     assert metrics == net.evaluate("sklearn:digits")
     assert metrics["top1"] > 0.2
+
+    # The same set as TFRecord files, which TFDS writes only with TensorFlow.
+    (folder,), expected = (
+        tmp_path.glob("handwritten_digits/*"),
+        open_labelled("tfds:handwritten_digits", "val"),
+    )
+    expected = [expected[index] for index in range(len(expected))]
+    for file in folder.glob("*.array_record-*"):
+        records = ArrayRecordReader(str(file)).read_all()
+        write_tfrecords(file.with_name(file.name.replace("array_record", "tfrecord")), records)
+        file.unlink()
+    info = folder / "dataset_info.json"
+    info.write_text(info.read_text().replace("array_record", "tfrecord"))
+    monkeypatch.setenv(
+        "TFDS_DATA_DIR",
+        str(shutil.copytree(folder.parent, tmp_path / "old" / folder.parent.name).parent),
+    )
+    with pytest.raises(UserError, match="vitjax prepare tfds:handwritten_digits"):
+        open_labelled("tfds:handwritten_digits", "train")
+    assert vitjax.prepare_data("tfds:handwritten_digits", tmp_path / "out") == {
+        "train": 1437,
+        "val": 360,
+    }
+    prepared = open_labelled(str(tmp_path / "out"), "val")
+    assert [prepared[index] for index in range(360)] == expected

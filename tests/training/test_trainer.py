@@ -1,7 +1,5 @@
 """The one trainer, on systems that it has never heard of."""
 
-import json
-
 import jax
 import numpy as np
 import pytest
@@ -9,24 +7,12 @@ from tensorboardX.proto.event_pb2 import Event
 
 import vitjax
 from tests.training import toys
+from tests.training.runs import assert_same, rows, saved_steps
 from vitjax.api.runs import prepare
 from vitjax.records import structure
 from vitjax.training.evaluation import Evaluator
 from vitjax.training.settings import Experiment, MeshShape
 from vitjax.training.sharding import make_mesh
-
-
-def rows(workdir):
-    lines = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
-    return [{k: v for k, v in row.items() if not k.startswith("speed/")} for row in lines]
-
-
-def saved_steps(workdir):
-    return sorted(int(path.name) for path in (workdir / "checkpoints").iterdir())
-
-
-def assert_same(one, other):
-    jax.tree.map(np.testing.assert_array_equal, jax.device_get(one), jax.device_get(other))
 
 
 def assert_resumes_exactly(config, folder):
@@ -128,7 +114,7 @@ def test_the_rate_decays_on_a_plateau_and_the_best_checkpoint_is_kept(tmp_path):
     log = rows(tmp_path)
     assert [row["eval/accuracy"] for row in log[9::10]] == [1.0] * 6
     assert [row["train/lr"] / 0.03 for row in log[::10]] == pytest.approx([1, 1, 1, 0.5, 0.5, 0.25])
-    assert saved_steps(tmp_path) == [10, 60]
+    assert saved_steps(tmp_path) == [10, 50, 60]
     best = vitjax.load(tmp_path, checkpoint="best")
     config.steps = 10
     assert_same(best.variables, vitjax.train(config, tmp_path / "short").variables)

@@ -27,6 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger, joined = logging.getLogger("vitjax"), False
     logger.handlers, logger.propagate = [_AboveTheBar()], False
     logger.setLevel(logging.INFO)
+    for library in ("absl", "asyncio"):  # Orbax logs a failure from each thread that sees it.
+        logging.getLogger(library).addFilter(lambda record: record.levelno < logging.ERROR)
     try:
         options = parse(sys.argv[1:] if arguments is None else arguments)
         if options.distributed:

@@ -1,6 +1,11 @@
 """Reading what `vitjax prepare` wrote. docs/data.md gives the format."""
 
+import bisect
+import contextlib
 import io
+import itertools
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -47,37 +52,44 @@ class Prepared(Source):
     kind: ClassVar[str | None] = None
 
     def __init__(self, root: Path, split: Split, about: dict[str, Any]) -> None:
-        from array_record.python.array_record_data_source import ArrayRecordDataSource
-
-        self._root, self._about, self.remote = root, about, is_remote(root)
+        self._about, self.remote = about, is_remote(root)
         self.divided, self.labelled = about["divided"], about["labelled"]
-        try:
-            self._records = ArrayRecordDataSource(
-                list(map(str, shard_paths(root, split, about["shards"])))
-            )
-        except (RuntimeError, ValueError) as error:
-            raise self._damaged(error) from error
-        if len(self._records) != about["examples"]:
-            raise self._damaged(f"{split} has {len(self._records)} of {about['examples']} examples")
+        self._paths = list(map(str, shard_paths(root, split, about["shards"])))
+        with ThreadPoolExecutor(32) as pool:
+            self._shards = list(pool.map(_open_shard, self._paths))
+        self._starts = [0, *itertools.accumulate(map(len, self._shards))]
+        if len(self) != about["examples"]:
+            raise UserError(f"{root} has {len(self)} {split} examples, not {about['examples']}.")
 
     def __len__(self) -> int:
-        return len(self._records)
+        return self._starts[-1]
 
     def record(self, index: int) -> Record:
-        try:
-            return Record(**msgpack.unpackb(self._records[index]))
-        except (RuntimeError, ValueError) as error:
-            raise self._damaged(error) from error
+        number = bisect.bisect_right(self._starts, index) - 1
+        with _reading(self._paths[number]):
+            return Record(**msgpack.unpackb(self._shards[number][index - self._starts[number]]))
 
     def fingerprint(self) -> str:
         """That of the data it was made from, so a run can move from one to the other."""
         return self._about["fingerprint"]
 
-    def _damaged(self, cause: object) -> UserError:
-        return UserError(
-            f"Cannot read the prepared data in {self._root}: {cause!s:.400}. If a file is damaged, "
-            "delete it, and repeat `vitjax prepare`."
-        )
+
+def _open_shard(path: str) -> Any:
+    from array_record.python.array_record_data_source import ArrayRecordDataSource
+
+    with _reading(path):
+        return ArrayRecordDataSource([path])
+
+
+@contextlib.contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        raise UserError(
+            f"Cannot read {path}: {error!s:.300}. If it is damaged, delete it, and repeat "
+            "`vitjax prepare`."
+        ) from error
 
 
 def open_prepared[T: Prepared](root: Path, split: Split, reader: type[T]) -> T | None:

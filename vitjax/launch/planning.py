@@ -79,10 +79,10 @@ def make_plan(trainer: Trainer, topology: Topology) -> Plan:
     """For a trainer on the topology's `imagined_mesh`. Its step is lowered for those devices."""
     e, chip = trainer.experiment, topology.chip
     assert e.steps is not None
-    smallest, largest = _extreme_batches(trainer)
+    smallest, largest = extreme_examples(trainer)
     with jax.sharding.use_abstract_mesh(trainer.mesh):  # type: ignore[arg-type]
-        batch = _with_rows(smallest, e.batch_size, sharding.batch_sharding(trainer.mesh))
-        traced = trainer.step.jitted.trace(trainer.shapes, batch, *_counters(trainer))
+        batch = with_rows(smallest, e.batch_size, sharding.batch_sharding(trainer.mesh))
+        traced = trainer.step.jitted.trace(trainer.shapes, batch, *counters(trainer))
         traced.lower(lowering_platforms=(chip.platform,))
     work, usable = flops(traced.jaxpr.jaxpr), int(chip.usable_memory * _HEADROOM)
     sizer = _Sizer(trainer, topology, _bytes_per_example(trainer, topology, largest))
@@ -106,7 +106,7 @@ def make_plan(trainer: Trainer, topology: Topology) -> Plan:
     )
 
 
-def _extreme_batches(trainer: Trainer) -> tuple[Any, Any]:
+def extreme_examples(trainer: Trainer) -> tuple[Any, Any]:
     """An example of the smallest bucket that the first steps use, and one of the largest."""
     size = _SAMPLED_EXAMPLES // 64  # Small batches reach the same buckets, and are dealt sooner.
     experiment = dataclasses.replace(trainer.experiment, batch_size=size)
@@ -115,14 +115,14 @@ def _extreme_batches(trainer: Trainer) -> tuple[Any, Any]:
     return batches.read(steps[0], [0])[0], batches.read(steps[-1], [0])[0]
 
 
-def _with_rows(example: Any, rows: int, place: Any = None) -> Any:
+def with_rows(example: Any, rows: int, place: Any = None) -> Any:
     def batched(x: Any) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((rows, *np.shape(x)), jnp.result_type(x), sharding=place)
 
     return jax.tree.map(batched, example)
 
 
-def _counters(trainer: Trainer) -> tuple[Any, ...]:
+def counters(trainer: Trainer) -> tuple[Any, ...]:
     return np.int32(0), dict.fromkeys(trainer.shapes.optimizers, np.int32(0))
 
 
@@ -133,7 +133,7 @@ def _bytes_per_example(trainer: Trainer, topology: Topology, example: Any) -> fl
     with jax.sharding.use_abstract_mesh(
         sharding.imagined_mesh(MeshShape(), Topology(topology.chip, 1))
     ):
-        traced = jax.make_jaxpr(stepper)(state, _with_rows(example, rows), *_counters(trainer))
+        traced = jax.make_jaxpr(stepper)(state, with_rows(example, rows), *counters(trainer))
 
     def size(value: Any) -> int:
         return _whole(value) if getattr(value, "size", 1) % _MARK == 0 else 0

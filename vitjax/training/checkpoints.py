@@ -2,10 +2,10 @@
 
 import contextlib
 import dataclasses
+import errno
 import json
 import logging
 import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -17,7 +17,7 @@ from etils import epath
 from orbax.checkpoint import checkpoint_managers
 
 from vitjax.errors import UserError, unknown
-from vitjax.paths import read_json, unused_path, write_text
+from vitjax.paths import read_json, resolved, unused_path, write_text
 from vitjax.training import hosts
 from vitjax.training.step import State
 from vitjax.training.workdir import saved_steps
@@ -89,7 +89,7 @@ class Checkpoints:
     """Every host makes the same calls, and writes its own share of the arrays."""
 
     def __init__(self, workdir: Path) -> None:
-        self._workdir, self._folder = workdir, (workdir / "checkpoints").resolve()
+        self._workdir, self._folder = workdir, resolved(workdir) / "checkpoints"
         self._keep, self.failed = _Keep(), False
         self._last: tuple[int, int | None] | tuple[()] = ()
         """The newest checkpoint's step, and its best step."""
@@ -190,7 +190,7 @@ def read_weights(workdir: Path, which: Which) -> dict[str, Any]:
         raise unknown("checkpoint", which, ["latest", "best"])
     if not (steps := saved_steps(workdir)):
         raise UserError(f"{workdir} has no checkpoint yet.")
-    folder = (workdir / "checkpoints" / str(steps[-1])).resolve()
+    folder = resolved(workdir) / "checkpoints" / str(steps[-1])
     if which == "best":
         with _reading(folder):
             step = read_json(folder / _PROGRESS)["best_step"]
@@ -221,7 +221,7 @@ def _reading(folder: Path) -> Iterator[None]:
 
 
 def _cause(error: BaseException) -> str:
-    """TensorStore's messages hold the system's error number among pages of detail."""
-    if number := re.search(r"OS error (\d+)", str(error)):
-        return os.strerror(int(number[1]))
-    return getattr(error, "strerror", None) or f"{error!s:.300}".rstrip(". \n")
+    """TensorStore's messages hold the system's own words among pages of detail."""
+    usual = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.EIO)
+    said = (words for words in map(os.strerror, usual) if words in str(error))
+    return next(said, f"{error!s:.300}".rstrip(". \n"))

@@ -10,7 +10,7 @@ from typing import Any
 
 from vitjax.errors import UserError, listing
 from vitjax.locks import hold
-from vitjax.paths import inside, is_remote, read_json, size_of, write_text
+from vitjax.paths import inside, is_remote, read_json, resolved, size_of, write_text
 from vitjax.records import flatten
 from vitjax.training import hosts
 
@@ -43,7 +43,7 @@ def read_record(path: Path) -> dict[str, Any]:
 @contextlib.contextmanager
 def claim(path: Path, record: dict[str, Any]) -> Iterator[None]:
     """Holds the folder for one run. Anything else that is in it is refused, and left untouched."""
-    hosts.check_alike(record | {"workdir": str(path.resolve())})
+    hosts.check_alike(record | {"workdir": str(resolved(path))})
     text = json.dumps({"vitjax_format": FORMAT, **record}, indent=1)
 
     def take() -> None:
