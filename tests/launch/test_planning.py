@@ -36,7 +36,7 @@ def test_parameter_and_optimiser_bytes_are_a_real_runs():
 @pytest.mark.parametrize(
     ("experiment", "topology", "changes"),
     [
-        ("vit:huge_14", "v5e-256", {"mesh.fsdp": 8, "mesh.tensor": 2}),
+        ("vit:huge_14", "v5e-256", {"mesh.fsdp": 8}),
         ("swin:large_22k", "v4-512", {"mesh.fsdp": 4}),
     ],
 )

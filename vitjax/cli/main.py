@@ -6,6 +6,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Sequence
+from typing import Any
 
 import vitjax
 from vitjax.cli.parser import parse
@@ -27,8 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger, joined = logging.getLogger("vitjax"), False
     logger.handlers, logger.propagate = [_AboveTheBar()], False
     logger.setLevel(logging.INFO)
-    for library in ("absl", "asyncio"):  # Orbax logs a failure from each thread that sees it.
-        logging.getLogger(library).addFilter(lambda record: record.levelno < logging.ERROR)
+    _quieten_orbax()
     try:
         options = parse(sys.argv[1:] if arguments is None else arguments)
         if options.distributed:
@@ -55,6 +55,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         timer.daemon = True
         timer.start()
     return status
+
+
+def _quieten_orbax() -> None:
+    """It raises when a save fails, but first each of its threads and callbacks reports it."""
+    for library in ("absl", "asyncio"):
+        logging.getLogger(library).addFilter(lambda record: record.levelno < logging.ERROR)
+
+    def unraisable(event: Any) -> None:
+        if str(event.exc_value) != "Event loop is closed":
+            sys.__unraisablehook__(event)
+
+    sys.unraisablehook = unraisable
 
 
 def _join(logger: logging.Logger) -> None:
