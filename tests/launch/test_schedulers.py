@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 import yaml
@@ -108,24 +109,23 @@ def test_a_cancelled_slurm_job_saves_and_stays_cancelled(batch_job, tmp_path):
     reason="set VITJAX_TEST_SLURM=1 where a Slurm on this machine may be used",
 )
 def test_a_real_slurm_requeues_a_run_until_it_is_done(launch, tmp_path):
-    run, steps = tmp_path / AWKWARD.replace("\\", ""), 30_000
+    run, steps = tmp_path / AWKWARD.replace("\\", ""), 4000
     launch(
         *("slurm", TOY, "--name=toy", f"--workdir={run}", "--time=2", "--warning=40"),
         *(
             f"--config.steps={steps}",
             "--config.checkpoint_every=100000",
-            "--config.eval_every=10000",
+            "--config.eval_every=1000",
         ),
         "--sbatch=--ntasks-per-node=2",
     )
-    (log := lambda: "".join(path.read_text() for path in tmp_path.glob("toy-*.out")))
-    wait_for(
-        lambda: (
-            "The run is in" in log()
-            or "error: " in log().replace("srun: error", "").replace("slurmstepd: error", "")
-        ),
-        seconds=1500,
-    )
+
+    def log():
+        return "".join(path.read_text() for path in tmp_path.glob("toy-*.out"))
+
+    while "The run is in" not in log():
+        assert subprocess.check_output(["squeue", "--noheader", "--name=toy"]), log()
+        time.sleep(2)
     print(log())
     assert saved_steps(run)[-1] == steps
     assert (

@@ -20,7 +20,7 @@ SYSTEM = System(
     task_name="patch detection",
     importers="vitjax.models.detection.up_detr.importers:IMPORTERS",
     paper="arXiv 2011.09094",
-    level="matches",
+    level="learns",
     extends="detr",
     variants={
         "r50": Variant(
