@@ -1,8 +1,12 @@
 """The error for a user's mistake, and the wording that such errors share."""
 
 import difflib
+import errno
 import math
+import re
 from collections.abc import Iterable
+
+_OUTAGES = "UNAVAILABLE|DEADLINE_EXCEEDED|retry attempts failed|Retry policy exhausted|Timed out"
 
 
 class UserError(ValueError):
@@ -11,6 +15,23 @@ class UserError(ValueError):
 
 class NotFinite(UserError):
     """A model gave NaN or infinity, so its present state must not be saved."""
+
+
+class Outage(UserError):
+    """The network or the storage failed, and the same command may well work later."""
+
+
+def may_pass(error: BaseException | None) -> bool:
+    """Whether an outage is behind an error. The C++ libraries say so only in their messages."""
+    if error is None:
+        return False
+    return (
+        isinstance(error, Outage | ConnectionError | TimeoutError)
+        or getattr(error, "errno", None) in (errno.EIO, errno.ESTALE)
+        or type(error).__module__.startswith(("aiohttp", "gcsfs", "requests"))
+        or (not isinstance(error, UserError | OSError) and bool(re.search(_OUTAGES, str(error))))
+        or may_pass(error.__cause__)
+    )
 
 
 def check_range(record: object, low: float, high: float, *names: str) -> None:

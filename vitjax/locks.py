@@ -16,6 +16,7 @@ from vitjax.paths import is_remote, write_text
 
 BEAT_SECONDS = 10.0
 _MISSED_BEATS = 3
+_LOST: set[Path] = set()
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +34,12 @@ def hold(folder: Path) -> Iterator[None]:
             yield
     except filelock.Timeout:
         raise UserError(f"Another run is using {folder}.") from None
+
+
+def check_held(folder: Path) -> None:
+    """A holder that could not reach its bucket for a while may have been taken for dead."""
+    if folder in _LOST:
+        raise UserError(f"Another run has taken over {folder}.")
 
 
 @contextlib.contextmanager
@@ -56,12 +63,16 @@ def _lease(path: Path) -> Iterator[None]:
     if read() != own:
         raise filelock.Timeout(str(path))
     done = threading.Event()
+    _LOST.discard(path.parent)
 
     def beat() -> None:
         for count in itertools.count():
             if done.wait(BEAT_SECONDS):
                 return
             with contextlib.suppress(Exception):  # The next beat may get through.
+                if not (read() or own).startswith(own):
+                    _LOST.add(path.parent)
+                    return
                 write_text(path, f"{own} {count}")
 
     (thread := threading.Thread(target=beat, daemon=True)).start()
@@ -70,4 +81,5 @@ def _lease(path: Path) -> Iterator[None]:
     finally:
         done.set()
         thread.join()
-        path.unlink(missing_ok=True)
+        if (read() or "").startswith(own):
+            path.unlink(missing_ok=True)

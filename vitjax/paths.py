@@ -41,8 +41,11 @@ def resolved(path: Path) -> Path:
 
 
 def inside(folder: Path) -> list[Path]:
-    """Nothing, if there is no such folder."""
-    return list(folder.iterdir()) if folder.is_dir() else []
+    """Nothing, if there is no such folder. A bucket's `is_dir` would say so in an outage too."""
+    try:
+        return list(folder.iterdir())
+    except (FileNotFoundError, NotADirectoryError):
+        return []
 
 
 def size_of(file: Path) -> int:

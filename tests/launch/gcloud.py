@@ -18,11 +18,15 @@ assert sys.argv[1:4] == ["compute", "tpus", "queued-resources"]
 verb, *rest = sys.argv[4:]
 words = [word for word in rest if not word.startswith("--")]
 flags = dict(word[2:].partition("=")[::2] for word in rest if word.startswith("--"))
+if (hiccup := CLOUD / f"fail-{verb}").exists():
+    hiccup.unlink()
+    sys.exit("ERROR: the service is unavailable")
 
 
 def homes(name):
     if (CLOUD / name / "state").read_text() != "ACTIVE":
-        sys.exit("ERROR: no such node")
+        print("WARNING: Could not prepare all 1 nodes", file=sys.stderr)
+        sys.exit(0)
     return [CLOUD / name / worker for worker in "01"]
 
 
@@ -33,8 +37,8 @@ if verb == "list":
         found.append(
             {
                 "name": f"projects/p/locations/z/queuedResources/{state.parent.name}",
-                "state": {"state": state.read_text()},
-                "tpu": {"nodeSpec": [{"node": node}]},
+                "state": dict(zip(["state", "stateInitiator"], state.read_text().split())),
+                "tpu": {"nodeSpec": [{"node": node}] * int(state.with_name("count").read_text())},
             }
         )
         if state.read_text() == "WAITING_FOR_RESOURCES":
@@ -44,6 +48,7 @@ elif verb == "create":
     for worker in "01":
         (CLOUD / words[0] / worker).mkdir(parents=True)
     (CLOUD / words[0] / "type").write_text(flags["accelerator-type"])
+    (CLOUD / words[0] / "count").write_text(flags.get("node-count", "1"))
     (CLOUD / words[0] / "state").write_text("WAITING_FOR_RESOURCES")
 elif verb == "delete":
     shutil.rmtree(CLOUD / words[0])

@@ -45,6 +45,7 @@ def test_a_sweep_has_a_workdir_for_each_combination(launch, capsys):
         (["--sweep", "seed"], "needs different values"),
         (["--sweep", "seed", "1", "2", "--config.seed=3"], "given twice"),
         (["--sweep", "seed", *range(1001)], "the most is 1,000"),
+        (["--time=5"], "leaves no time"),
         (["--eval"], "needs --data"),
         (["--eval", "--workdir=w"], "not for --eval"),
         (["--batch-size=8"], "use --config.batch_size"),
@@ -85,13 +86,20 @@ def test_near_its_time_limit_a_slurm_job_saves_and_queues_again(
     assert batch_job.wait(10) == status
     calls = (tmp_path / "calls").read_text().splitlines()
     assert calls == ["scancel --signal=TERM 7", *["scontrol requeue 7"] * requeued]
-    assert (tmp_path / "arguments").read_text().split("\0")[1:-1] == [
+    assert (tmp_path / "arguments").read_text().split("\0")[2:-1] == [
         sys.executable,
         "-m",
         "vitjax",
         *ARGUMENTS,
     ]
     assert "#SBATCH --ntasks-per-node=4\n" in (tmp_path / "job.sh").read_text()
+
+
+def test_a_slurm_job_that_crashes_queues_again(batch_job, tmp_path):
+    (tmp_path / "status").write_text("70")
+    os.kill(int((tmp_path / "step").read_text()), signal.SIGTERM)
+    assert batch_job.wait(10) == 70
+    assert (tmp_path / "calls").read_text() == "scontrol requeue 7\n"
 
 
 def test_a_cancelled_slurm_job_saves_and_stays_cancelled(batch_job, tmp_path):
@@ -109,7 +117,7 @@ def test_a_cancelled_slurm_job_saves_and_stays_cancelled(batch_job, tmp_path):
     reason="set VITJAX_TEST_SLURM=1 where a Slurm on this machine may be used",
 )
 def test_a_real_slurm_requeues_a_run_until_it_is_done(launch, tmp_path):
-    run, steps = tmp_path / AWKWARD.replace("\\", ""), 4000
+    run, steps = tmp_path / AWKWARD.replace("\\", ""), 2500
     launch(
         *("slurm", TOY, "--name=toy", f"--workdir={run}", "--time=2", "--warning=40"),
         *(
@@ -149,12 +157,12 @@ def parts(jobset):
 
 
 def test_a_tpu_jobset_has_a_job_for_each_slice_and_a_pod_for_each_host(launch, capsys):
-    (jobset,) = manifests(launch, capsys, "--topology=v5p-128", "--slices=2", "--spot")
+    (jobset,) = manifests(launch, capsys, "--topology=v5p-32", "--slices=2", "--spot")
     replicated, job, pod, container = parts(jobset)
-    assert (replicated["replicas"], job["parallelism"], job["completions"]) == (2, 16, 16)
+    assert (replicated["replicas"], job["parallelism"], job["completions"]) == (2, 4, 4)
     assert pod["nodeSelector"] == {
         "cloud.google.com/gke-tpu-accelerator": "tpu-v5p-slice",
-        "cloud.google.com/gke-tpu-topology": "4x4x4",
+        "cloud.google.com/gke-tpu-topology": "2x2x4",
         "cloud.google.com/gke-spot": "true",
     }
     assert container["resources"] == {"limits": {"google.com/tpu": 4}}
@@ -193,3 +201,9 @@ def test_the_image_is_built_from_the_current_code_before_the_jobset_is_made(
     for name in ("Dockerfile", "jobset.yaml", "code/requirements.txt", "code/experiments/vit.py"):
         assert (tmp_path / "saved" / name).read_text() == (tmp_path / "context" / name).read_text()
     assert "jax[cuda13]==" in (tmp_path / "saved/code/requirements.txt").read_text()
+    launch(*options, "--claim=disk", "--save=other", "--pip=einops")
+    images = [
+        parts(yaml.safe_load((tmp_path / n / "jobset.yaml").read_text()))[3]["image"]
+        for n in ("saved", "other")
+    ]
+    assert images[0] != images[1]

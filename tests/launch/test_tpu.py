@@ -69,9 +69,11 @@ def starts(cloud, name="job"):
     return [len((cloud.folder / name / w / "starts").read_text().split()) for w in "01"]
 
 
-def preempt(cloud, name):
+def preempt(cloud, name, initiator="SERVICE", hiccups=()):
     def event():
-        (cloud.folder / name / "state").write_text("SUSPENDED")
+        (cloud.folder / name / "state").write_text(f"SUSPENDED {initiator}")
+        for verb in hiccups:
+            (cloud.folder / f"fail-{verb}").touch()
         for worker in "01":
             subprocess.run(
                 [
@@ -152,6 +154,21 @@ def test_after_preemption_it_asks_again_and_deletes_only_if_told_to(delete, laun
     assert delete or starts(cloud, "job-r2") == [1, 1]
 
 
+def test_failures_of_gcloud_do_not_end_the_watch(launch, cloud):
+    cloud.script(["work"])
+    cloud.events.append(preempt(cloud, "job", hiccups=("list", "create", "scp")))
+    launch(*JOB)
+    assert starts(cloud, "job-r2") == [1, 1]
+
+
+def test_a_slice_that_the_user_deletes_is_not_bought_again(launch, cloud):
+    cloud.script(["work"])
+    cloud.events.append(preempt(cloud, "job", "USER"))
+    with pytest.raises(vitjax.UserError, match="job has been deleted"):
+        launch(*JOB)
+    assert len(cloud.calls("create")) == 1
+
+
 def test_a_crash_starts_all_workers_again_but_not_for_ever(launch, cloud):
     cloud.script(["work", 0], [70, 0])
     launch(*JOB)
@@ -163,11 +180,11 @@ def test_a_crash_starts_all_workers_again_but_not_for_ever(launch, cloud):
     assert len(cloud.calls("create")) == 1
 
 
-def test_a_mistake_is_not_tried_again(launch, cloud):
-    cloud.script([1])
+def test_a_refused_run_is_not_tried_again_and_the_sweep_goes_on(launch, cloud):
+    cloud.script([1, 0])
     with pytest.raises(vitjax.UserError, match="end of its logs:\nstarted"):
-        launch(*JOB)
-    assert starts(cloud) == [1, 1]
+        launch(*JOB, "--sweep", "seed", 0, 1)
+    assert starts(cloud) == [2, 2]
 
 
 def test_status_logs_stop_and_delete(launch, cloud, capfd):
@@ -217,6 +234,8 @@ def test_a_dry_run_prints_the_commands_of_a_real_one(launch, cloud, capsys):
     [
         (["--workdir=runs/a"], "would be lost"),
         (["--data=bin"], "cannot see bin"),
+        ([f"--data={Path(__file__).parent}"], "cannot see"),
+        (["--topology=v5e-256"], "multiple of the 256 devices"),
         (["--topology=v5e-100"], "has a size of 1, 4, 8"),
         (["--topology=h100-8"], "not a TPU"),
         (["--config.optimizer.lrr=1"], "Did you mean"),

@@ -94,6 +94,20 @@ def test_a_bad_file_on_one_host_saves_and_stops_all(command, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_log_that_the_lead_cannot_write_stops_all_with_its_cause(command, tmp_path):
+    rarely = ("--config.checkpoint_every=1000000", "--config.eval_every=1000000")
+    launcher = command(
+        *TWO_BY_TWO, TOY, "--workdir", tmp_path, "--config.steps=100000", *rarely, wait=False
+    )
+    log = tmp_path / "metrics.jsonl"
+    wait_for(lambda: log.exists() and log.stat().st_size > 1000, launcher)
+    children(launcher)[0].rlimit(psutil.RLIMIT_FSIZE, (1000, 1000))
+    errors = launcher.communicate(timeout=60)[1]
+    assert "On host 0: [Errno 27] File too large" in errors
+    assert "Traceback" not in errors
+
+
+@pytest.mark.slow
 def test_when_one_process_dies_the_others_stop_and_the_command_fails(command, tmp_path):
     launcher = command(*TWO_BY_TWO, TOY, "--workdir", tmp_path, "--config.steps=100000", wait=False)
     wait_for(lambda: saved_steps(tmp_path), launcher)

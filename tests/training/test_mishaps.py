@@ -9,13 +9,16 @@ import time
 
 import jax
 import numpy as np
+import psutil
 import pytest
 
 import vitjax
 from tests.training import toys
 from tests.training.runs import TOY, assert_same, rows, saved_steps, wait_for
 from vitjax import hardware
+from vitjax.errors import may_pass
 from vitjax.locks import hold
+from vitjax.training import checkpoints
 
 
 @pytest.mark.parametrize(
@@ -102,6 +105,49 @@ def test_a_damaged_newest_checkpoint_is_set_aside_and_the_run_goes_back(tmp_path
     with pytest.raises(vitjax.UserError, match=r"checkpoints/30.*no older one"):
         vitjax.train(config, run)
     assert saved_steps(run) == steps
+
+
+def test_an_outage_is_taken_neither_for_damage_nor_for_an_empty_workdir(tmp_path, monkeypatch):
+    def unreachable(*_):
+        raise ConnectionResetError
+
+    config = toys.config("toy", steps=12)
+    vitjax.train(config, tmp_path)
+    for name, stand_in in [("read_json", unreachable), ("saved_steps", lambda _: [])]:
+        with monkeypatch.context() as patch, pytest.raises(vitjax.UserError) as caught:
+            patch.setattr(checkpoints, name, stand_in)
+            vitjax.train(config, tmp_path)
+        assert may_pass(caught.value)
+        assert (saved_steps(tmp_path), len(rows(tmp_path))) == ([10, 12], 12)
+
+
+def test_sigterm_does_not_wait_for_an_evaluation_which_is_made_up_later(tmp_path, monkeypatch):
+    config = toys.config("toy", steps=10)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(toys.Toy, "begin", lambda *_: os.kill(os.getpid(), signal.SIGTERM))
+        vitjax.train(config, tmp_path)
+    assert saved_steps(tmp_path) == [10]
+    assert "eval/accuracy" not in rows(tmp_path)[-1]
+    vitjax.train(config, tmp_path)
+    assert [
+        row["step"] for row in rows(tmp_path) if "eval/accuracy" in row and "train/loss" in row
+    ] == [10]
+
+
+@pytest.mark.slow
+def test_sigterm_to_the_loaders_processes_too_still_saves(command, tmp_path):
+    options = ("--config.workers=1", "--config.steps=100000", "--config.checkpoint_every=1000")
+    process = command("train", TOY, "--workdir", tmp_path, *options, wait=False)
+    wait_for(lambda: saved_steps(tmp_path), process)
+    workers = psutil.Process(process.pid).children()
+    for worker in workers:
+        worker.terminate()
+    wait_for(lambda: len(saved_steps(tmp_path)) > 1, process)
+    process.terminate()
+    assert "Saved step" in process.communicate(timeout=60)[1]
+    assert not psutil.wait_procs(workers, 10)[1] or all(
+        w.status() == "zombie" for w in workers if w.is_running()
+    )
 
 
 def test_no_changed_bit_gives_other_weights(tmp_path):

@@ -29,7 +29,7 @@ def training_job(
     """`options` are `vitjax train`'s, and `overrides` are as typed."""
     root = str(options.get("workdir") or default_workdir(experiment)).rstrip("/")
     data, init = (str(options[key]) if options.get(key) else None for key in ("data", "init"))
-    runs, inputs = [], list[str | None]()
+    runs, experiments = [], []
     for point in _points(sweep, overrides):
         configured = configure(experiment, data, init, parse_values({**overrides, **point}))
         fields = dict(configured.model)
@@ -37,13 +37,14 @@ def training_job(
         create_model(model, **fields)
         structure(configured.task, system.load("task").Settings, "config.task")
         configured.check_inputs()
-        inputs += [configured.data, *configured.more_data, configured.init]
+        experiments.append(configured)
         workdir = f"{root}/{_label(point)}" if point else root
         runs.append(
             _arguments("train", experiment, {**options, "workdir": workdir}, {**overrides, **point})
         )
     name = name or _name(Path(root).name)
-    return Job(name, tuple(runs), experiment_file(experiment), tuple(filter(None, inputs)), (root,))
+    inputs = tuple(place for e in experiments for place in (e.data, *e.more_data, e.init) if place)
+    return Job(name, tuple(runs), experiment_file(experiment), inputs, (root,), tuple(experiments))
 
 
 def evaluation_job(

@@ -60,7 +60,7 @@ def plan(options: Namespace) -> None:
         ("  total", f"{_bytes(memory.total)} (estimate), of {_bytes(p.usable_memory)} usable"),
         ("fits (estimate)", verdict),
         ("replicated", f"{_bytes(alike.total())} of parameters: {kinds or 'none'}"),
-        ("FLOPs a step", f"{p.flops:.3g}"),
+        ("FLOPs a step", f"{p.flops:.3g}" + f" to {p.most_flops:.3g}" * (p.most_flops > p.flops)),
         ("training time", f"at least {least} (a bound, at the peak rate)"),
     ]
     print_table(["", ""], rows)

@@ -10,7 +10,7 @@ from typing import Any
 
 import vitjax
 from vitjax.cli.parser import parse
-from vitjax.errors import UserError
+from vitjax.errors import UserError, may_pass
 from vitjax.launch.job import Exit
 
 _PARTING_SECONDS = 20
@@ -25,12 +25,13 @@ class _AboveTheBar(logging.Handler):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
     logger, joined = logging.getLogger("vitjax"), False
     logger.handlers, logger.propagate = [_AboveTheBar()], False
     logger.setLevel(logging.INFO)
     _quieten_orbax()
     try:
-        options = parse(sys.argv[1:] if arguments is None else arguments)
+        options = parse(arguments)
         if options.distributed:
             _join(logger)
             joined = True
@@ -42,11 +43,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 141
     except (UserError, OSError) as error:
         print(f"vitjax: error: {error}", file=sys.stderr, flush=True)
-        status = Exit.REFUSED
+        status = Exit.CRASHED if may_pass(error) else Exit.REFUSED
     except KeyboardInterrupt:
         status = Exit.STOPPED
     except Exception:
-        if not options.distributed:
+        if "--distributed" not in arguments:
             raise
         traceback.print_exc()  # Most often another host has gone, and a launcher should try again.
         status = Exit.CRASHED

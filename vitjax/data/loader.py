@@ -9,7 +9,7 @@ import grain
 import jax
 import numpy as np
 
-from vitjax.errors import UserError
+from vitjax.errors import Outage, UserError, may_pass
 
 type Example = dict[str, Any]
 
@@ -23,8 +23,9 @@ def stack(examples: list[Example]) -> Example:
 
 
 def _leave_signals_to_parent(worker: int, workers: int) -> None:
-    """Ctrl-C reaches every process, and the parent needs its workers until it has saved."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    """These reach every process, and the parent needs its workers until it has saved."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
 
 
 def batches(
@@ -43,12 +44,12 @@ def batches(
     """
     chunks = [rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK)]
 
-    def work(number: int) -> Example | str:
+    def work(number: int) -> Example | UserError:
         step, chunk = divmod(number, len(chunks))
         try:
             return stack(read(steps[step], chunks[chunk]))
         except UserError as error:  # Sent as a value: Grain would rewrap it with a traceback.
-            return str(error)
+            return (Outage if may_pass(error) else UserError)(str(error))
 
     threads = 1 if workers else min(os.cpu_count() or 1, 16)
     if remote:
@@ -63,8 +64,8 @@ def batches(
         for _ in steps:
             parts = [next(iterator) for _ in chunks]
             for part in parts:
-                if isinstance(part, str):
-                    raise UserError(part)
+                if isinstance(part, UserError):
+                    raise part
             yield jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
     finally:
         iterator.close()

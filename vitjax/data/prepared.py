@@ -13,7 +13,7 @@ import msgpack
 import numpy as np
 
 from vitjax.data.source import Record, Source, Split, WrongLayout
-from vitjax.errors import UserError
+from vitjax.errors import UserError, may_pass
 from vitjax.paths import is_remote, read_json
 
 FORMAT = 1
@@ -86,10 +86,10 @@ def _reading(path: str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError) as error:
-        raise UserError(
-            f"Cannot read {path}: {error!s:.300}. If it is damaged, delete it, and repeat "
-            "`vitjax prepare`."
-        ) from error
+        advice = " If it is damaged, delete it, and repeat `vitjax prepare`." * (
+            not may_pass(error)
+        )
+        raise UserError(f"Cannot read {path}: {error!s:.300}.{advice}") from error
 
 
 def open_prepared[T: Prepared](root: Path, split: Split, reader: type[T]) -> T | None:

@@ -1,5 +1,6 @@
 """The code that other machines get: this vitjax as it is now, and the user's experiment."""
 
+import hashlib
 import importlib.metadata
 import os
 import shutil
@@ -10,8 +11,10 @@ from packaging.requirements import Requirement
 
 import vitjax
 from vitjax.errors import UserError
+from vitjax.hardware import Topology
 from vitjax.launch.job import Job
 from vitjax.paths import is_remote
+from vitjax.training.sharding import check_batch, imagined_mesh
 
 PROJECT = "project"
 """The folder, in a bundle, of the experiment's file and the Python files in and below its own."""
@@ -75,17 +78,27 @@ def shipped(job: Job, run: Sequence[str]) -> list[str]:
     return [command, subject, *rest]
 
 
-def check_locations(job: Job, mounts: Sequence[str] = ()) -> None:
+def check_job(job: Job, topology: Topology, mounts: Sequence[str]) -> None:
     """The workers see none of this machine's files, and lose their own when they are preempted."""
-    for location in job.outputs:
-        if not is_remote(location) and not any(map(Path(location).is_relative_to, mounts)):
+    for experiment in job.experiments:
+        check_batch(experiment, imagined_mesh(experiment.mesh, topology))
+    for location in (*job.outputs, *job.inputs):
+        if is_remote(location) or any(map(Path(location).is_relative_to, mounts)):
+            continue
+        if location in job.outputs:
             places = " or ".join(["gs://", *mounts])
             raise UserError(
                 f"{location} would be lost with the workers. Give a folder under {places}."
             )
-    for location in job.inputs:
-        if not os.path.isabs(location) and os.path.exists(os.path.expanduser(location)):
+        if os.path.exists(os.path.expanduser(location)):
             raise UserError(f"The workers cannot see {location}. Copy it to a gs:// bucket first.")
+
+
+def digest(folder: Path) -> str:
+    state = hashlib.sha256()
+    for file in sorted(filter(Path.is_file, folder.rglob("*"))):
+        state.update(os.fsencode(file.relative_to(folder)) + file.read_bytes())
+    return state.hexdigest()[:12]
 
 
 def environment() -> dict[str, str]:

@@ -4,7 +4,7 @@ import logging
 import shlex
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -120,7 +120,6 @@ def _pod(name: str, arguments: Sequence[str], cluster: Cluster) -> dict[str, Any
     container = {
         "name": "vitjax",
         "image": cluster.image,
-        "imagePullPolicy": "Always",
         "command": ["python", "-m", "vitjax"],
         "args": list(map(_literal, arguments)),
         "env": env,
@@ -155,44 +154,46 @@ def launch(
     job: Job, cluster: Cluster, build: bool = True, save: Path | None = None, dry_run: bool = False
 ) -> None:
     """Builds and pushes the image, and creates the JobSets. With `save`, only writes the files."""
-    bundle.check_locations(job, [f"/mnt/{claim}" for claim in cluster.claims])
-    sets = [jobset(name, bundle.shipped(job, run), cluster) for name, run in job.named_runs()]
-    manifest = yaml.safe_dump_all(sets, sort_keys=False, allow_unicode=True, width=1000)
-
-    def commands(folder: object) -> list[list[str]]:
-        image = [
-            ["docker", "build", "--platform=linux/amd64", f"--tag={cluster.image}", str(folder)],
-            ["docker", "push", cluster.image],
-        ]
-        return [
-            *(image if build else []),
-            ["kubectl", "create", f"--filename={folder}/jobset.yaml"],
-        ]
-
-    def write(folder: Path) -> None:
+    bundle.check_job(job, cluster.topology, [f"/mnt/{claim}" for claim in cluster.claims])
+    if save and inside(save):
+        raise UserError(f"{save} is not empty; choose another folder.")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = save if save and not dry_run else Path(scratch)
         bundle.write_bundle(folder / "code", job, cluster.topology.chip.platform, cluster.packages)
         (folder / "Dockerfile").write_text(DOCKERFILE)
+        commands = [["kubectl", "create", f"--filename={folder}/jobset.yaml"]]
+        if build:  # With a tag of its own, so that a restart never pulls a later launch's code.
+            joint = "-" if ":" in cluster.image.rpartition("/")[2] else ":"
+            cluster = replace(cluster, image=cluster.image + joint + bundle.digest(folder))
+            commands[:0] = [
+                [
+                    "docker",
+                    "build",
+                    "--platform=linux/amd64",
+                    f"--tag={cluster.image}",
+                    str(folder),
+                ],
+                ["docker", "push", cluster.image],
+            ]
+        sets = [jobset(name, bundle.shipped(job, run), cluster) for name, run in job.named_runs()]
+        manifest = yaml.safe_dump_all(sets, sort_keys=False, allow_unicode=True, width=1000)
         (folder / "jobset.yaml").write_text(manifest, encoding="utf-8")
-
-    if dry_run:
-        steps = "\n".join(map(shlex.join, commands("BUILD")))
-        notes = f"{steps}\n\nBUILD/Dockerfile:\n{DOCKERFILE}\nBUILD/jobset.yaml:"
-        print(*(f"# {line}".rstrip() for line in notes.splitlines()), manifest, sep="\n", end="")
-    elif save:
-        if inside(save):
-            raise UserError(f"{save} is not empty; choose another folder.")
-        write(save)
-        logger.info("To launch it:\n%s", "\n".join(map(shlex.join, commands(save))))
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            write(Path(folder))
-            for command in commands(folder):
+        steps = "\n".join(map(shlex.join, commands))
+        if dry_run:
+            notes = f"{steps}\n\nDockerfile:\n{DOCKERFILE}\njobset.yaml:"
+            print(
+                *(f"# {line}".rstrip() for line in notes.splitlines()), manifest, sep="\n", end=""
+            )
+        elif save:
+            logger.info("To launch it:\n%s", steps)
+        else:
+            for command in commands:
                 call(command)
-        first, space = (
-            sets[0]["metadata"]["name"],
-            f" -n {cluster.namespace}" * bool(cluster.namespace),
-        )
-        logger.info(
-            f"`kubectl logs -f job/{first}-host-0{space}` follows it, and "
-            f"`kubectl delete jobset {first}{space}` saves and stops it."
-        )
+            name, space = (
+                job.named_runs()[0][0],
+                f" -n {cluster.namespace}" * bool(cluster.namespace),
+            )
+            logger.info(
+                f"`kubectl logs -f job/{name}-host-0{space}` follows it, and "
+                f"`kubectl delete jobset {name}{space}` saves and stops it."
+            )

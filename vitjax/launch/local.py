@@ -23,6 +23,7 @@ def launch(job: Job, processes: int, devices: int = 1, dry_run: bool = False) ->
     """Each process gets `devices` of the GPUs, or as many simulated CPU devices."""
     if min(processes, devices) < 1:
         raise UserError("There must be at least one process, with at least one device.")
+    refused = []
     for run in job.runs:
         command, port = [sys.executable, "-m", "vitjax", *run], portpicker.pick_unused_port()
         settings = [_settings(host, processes, devices, port) for host in range(processes)]
@@ -33,7 +34,10 @@ def launch(job: Job, processes: int, devices: int = 1, dry_run: bool = False) ->
             continue
         if len(job.runs) > 1:
             logger.info("%s", shlex.join(["vitjax", *run]))
-        _supervise([subprocess.Popen(command, env=os.environ | own) for own in settings])
+        if not _supervise([subprocess.Popen(command, env=os.environ | own) for own in settings]):
+            refused.append(shlex.join(["vitjax", *run]))
+    if refused:
+        raise UserError("\n  ".join([f"{len(refused)} of {len(job.runs)} runs failed:", *refused]))
 
 
 def _settings(host: int, hosts: int, devices: int, port: int) -> dict[str, str]:
@@ -47,7 +51,8 @@ def _settings(host: int, hosts: int, devices: int, port: int) -> dict[str, str]:
     }
 
 
-def _supervise(processes: list[subprocess.Popen[bytes]]) -> None:
+def _supervise(processes: list[subprocess.Popen[bytes]]) -> bool:
+    """False if vitjax refused the run, which need not end a sweep."""
     asked: list[int] = []
 
     def pass_on(number: int, _: object) -> None:
@@ -70,11 +75,13 @@ def _supervise(processes: list[subprocess.Popen[bytes]]) -> None:
             process.wait()
     failed = _first_failure(codes) if failed is None else failed
     if failed is not None and not (asked and codes[failed] in (-signal.SIGTERM, -signal.SIGINT)):
-        code = processes[failed].returncode
+        if (code := processes[failed].returncode) == Exit.REFUSED and not asked:
+            return False
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"failed with {code}"
         raise UserError(f"Process {failed} {how}, and the job has stopped.")
     if any(codes):
         raise KeyboardInterrupt
+    return True
 
 
 def _first_failure(codes: list[int | None]) -> int | None:

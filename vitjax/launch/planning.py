@@ -51,11 +51,12 @@ class Memory:
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """`flops` are those of one step's matrix products, over all devices.
+    """`flops` are those of one step's matrix products, over all devices, at the smallest bucket.
 
     Attributes:
       replicated: the bytes of each of the model's parameters that every device holds whole.
       suggestion: config values with which it would fit, if it does not and there are any.
+      most_flops: at the largest.
       least_seconds: the whole run at the devices' peak rate.
     """
 
@@ -72,6 +73,7 @@ class Plan:
     suggestion: dict[str, Any] | None
     replicated: dict[str, int]
     flops: int
+    most_flops: int
     least_seconds: float
 
 
@@ -80,11 +82,10 @@ def make_plan(trainer: Trainer, topology: Topology) -> Plan:
     e, chip = trainer.experiment, topology.chip
     assert e.steps is not None
     smallest, largest = extreme_examples(trainer)
-    with jax.sharding.use_abstract_mesh(trainer.mesh):  # type: ignore[arg-type]
-        batch = with_rows(smallest, e.batch_size, sharding.batch_sharding(trainer.mesh))
-        traced = trainer.step.jitted.trace(trainer.shapes, batch, *counters(trainer))
-        traced.lower(lowering_platforms=(chip.platform,))
-    work, usable = flops(traced.jaxpr.jaxpr), int(chip.usable_memory * _HEADROOM)
+    most = _lowered_flops(trainer, topology, largest)
+    alike = jax.tree.map(np.shape, smallest) == jax.tree.map(np.shape, largest)
+    work = most if alike else _lowered_flops(trainer, topology, smallest)
+    usable = int(chip.usable_memory * _HEADROOM)
     sizer = _Sizer(trainer, topology, _bytes_per_example(trainer, topology, largest))
     memory = sizer.memory(e.mesh, trainer.stepper.pieces)
     params = flat(trainer.shapes.variables["model"]["params"])
@@ -102,8 +103,18 @@ def make_plan(trainer: Trainer, topology: Topology) -> Plan:
         suggestion=None if memory.total <= usable else sizer.suggestion(usable),
         replicated={n: _held(x) for n, x in params.items() if _held(x) == _whole(x)},
         flops=work,
+        most_flops=most,
         least_seconds=e.steps * work / (topology.devices * chip.flops),
     )
+
+
+def _lowered_flops(trainer: Trainer, topology: Topology, example: Any) -> int:
+    size, place = trainer.experiment.batch_size, sharding.batch_sharding(trainer.mesh)
+    with jax.sharding.use_abstract_mesh(trainer.mesh):  # type: ignore[arg-type]
+        batch = with_rows(example, size, place)
+        traced = trainer.step.jitted.trace(trainer.shapes, batch, *counters(trainer))
+        traced.lower(lowering_platforms=(topology.chip.platform,))
+    return flops(traced.jaxpr.jaxpr)
 
 
 def extreme_examples(trainer: Trainer) -> tuple[Any, Any]:

@@ -1,6 +1,7 @@
 """A job as Slurm batch jobs, which save before their time is up and then queue again."""
 
 import logging
+import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -16,16 +17,18 @@ _SCRIPT = """\
 # Before the time limit, have every task save and stop.
 trap 'out_of_time=1; scancel --signal=TERM "$SLURM_JOB_ID"' USR1
 # On preemption or scancel, Slurm tells the tasks itself. Outlive them, so that they can save.
-trap : TERM
+trap 'cancelled=1' TERM
 
-srun --kill-on-bad-exit=1 {command} &
+# The tasks end together, unless one has died.
+srun --kill-on-bad-exit=0 --wait=60 {command} &
 step=$!
 # A signal ends a wait early.
 while kill -0 $step 2>/dev/null; do wait $step; done
 wait $step
 status=$?
 
-if [[ $out_of_time && $status != {done} && $status != {refused} ]]; then
+if (( status > {refused} && !cancelled )) &&
+    (( out_of_time || (status != {stopped} && SLURM_RESTART_COUNT < {restarts}) )); then
     scontrol requeue "$SLURM_JOB_ID"
 fi
 exit $status
@@ -40,6 +43,7 @@ class Allocation:
 
     Attributes:
       warning: the seconds before the time limit at which to save.
+      restarts: a crash is requeued only until the job has had so many turns.
       more: further options for sbatch, such as "--qos=high".
     """
 
@@ -50,12 +54,18 @@ class Allocation:
     partition: str | None = None
     account: str | None = None
     warning: int = 300
+    restarts: int = 20
     more: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.nodes < 1 or self.gpus_per_node < 0 or not 0 <= self.warning <= 65535:
             raise UserError(
                 "nodes must be at least 1, gpus-per-node at least 0, and warning from 0 to 65535."
+            )
+        # Slurm may send its warning up to a minute early.
+        if self.time and 0 < _seconds(self.time) <= self.warning + 60:
+            raise UserError(
+                f"--time {self.time} leaves no time before a --warning of {self.warning}."
             )
 
     def options(self, name: str) -> list[str]:
@@ -79,6 +89,13 @@ class Allocation:
         ]
 
 
+def _seconds(limit: str) -> int:
+    """Of sbatch's M, M:S, H:M:S, D-H, D-H:M or D-H:M:S; otherwise 0."""
+    numbers, has_days = list(map(int, re.findall(r"\d+", limit))), "-" in limit
+    units = (86400, 3600, 60, 1)[0 if has_days else 1 if len(numbers) == 3 else 2 :]
+    return sum(number * unit for number, unit in zip(numbers, units))
+
+
 def script(name: str, run: Sequence[str], allocation: Allocation) -> str:
     options = allocation.options(name)
     for option in options:
@@ -89,7 +106,8 @@ def script(name: str, run: Sequence[str], allocation: Allocation) -> str:
     return _SCRIPT.format(
         directives="\n".join(f"#SBATCH {shlex.quote(option)}" for option in options),
         command=shlex.join([*cpus, sys.executable, "-m", "vitjax", *run]),
-        done=Exit.DONE,
+        stopped=Exit.STOPPED,
+        restarts=allocation.restarts,
         refused=Exit.REFUSED,
     )
 

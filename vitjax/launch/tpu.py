@@ -24,8 +24,11 @@ from vitjax.launch.job import Exit, Job, call
 
 POLL_SECONDS = 30.0
 _SAVING_SECONDS = 300
-_MOST_SILENCES = 120
+_HOUR = 120
+"""In polls."""
+_MOST_SILENCES = 24 * _HOUR
 """Polls in a row that may go unanswered, as when a laptop loses its network."""
+_MOST_INSTALLS = 10
 _GONE = ("SUSPENDING", "SUSPENDED", "FAILED", "DELETING")
 _EVERY_WORKER = ("--node=all", "--worker=all")
 
@@ -37,6 +40,12 @@ class Resource(NamedTuple):
     name: str
     state: str
     about: dict[str, Any]
+
+    @property
+    def deleted(self) -> bool:
+        """A user's deletion passes through the same states as a preemption."""
+        by_user = self.about["state"].get("stateInitiator") == "USER"
+        return self.state == "DELETING" or (by_user and self.state.startswith("SUSPEND"))
 
 
 @dataclass(frozen=True)
@@ -54,7 +63,7 @@ class Queue:
         if self.dry_run:
             print(shlex.join(command))
             return ""
-        return call(command, capture=capture)
+        return call(command, capture=capture, complaint="Could not prepare all")
 
     def ssh(self, resource: str, command: str) -> str:
         return self.gcloud("ssh", resource, *_EVERY_WORKER, f"--command={command}")
@@ -124,9 +133,10 @@ class Request:
     Attributes:
       more: further options for `gcloud compute tpus queued-resources create`.
       packages: further requirements for the workers.
+      mounted: folders that every worker has, and that outlast it.
       detach: return once the job has started, and so never start it again.
       delete: delete each queued resource when it is preempted, and the last when the job is done.
-      restarts: how many crashes to start again after. Preemptions do not count.
+      restarts: how many crashes to start again after, without a quiet hour between them.
     """
 
     topology: Topology
@@ -134,6 +144,7 @@ class Request:
     runtime: str | None = None
     more: Sequence[str] = ()
     packages: Sequence[str] = ()
+    mounted: Sequence[str] = ()
     detach: bool = False
     delete: bool = False
     restarts: int = 3
@@ -147,7 +158,7 @@ class Request:
 def launch(job: Job, queue: Queue, request: Request) -> None:
     if request.topology.chip.platform != "tpu":
         raise UserError(f"{request.topology} is not a TPU.")
-    bundle.check_locations(job)
+    bundle.check_job(job, request.topology, request.mounted)
     with tempfile.TemporaryDirectory() as scratch:
         # Packed once, so that a run keeps its code through preemptions, whatever is edited here.
         bundle.write_bundle(code := Path(scratch, "code"), job, "tpu", request.packages)
@@ -173,7 +184,8 @@ class _Watch:
         self.resource: str | None = None
         """The one that this watch has asked for or taken up."""
         self.started: str | None = None
-        self.crashes, self.said = 0, ""
+        self.number = 1
+        self.crashes, self.quiet, self.installs, self.said = 0, 0, 0, ""
 
     def rehearse(self) -> None:
         self.queue.resources()
@@ -195,15 +207,16 @@ class _Watch:
                 silences = 0
             except _Silence as silence:
                 silences += 1
-                if silences > (_MOST_SILENCES if self.resource else 0):
+                if silences > (_MOST_SILENCES if self.resource or self.started else 0):
                     raise UserError(str(silence)) from None
                 self._say(f"No answer; trying again. {silence}")
             time.sleep(POLL_SECONDS)
 
     def _look(self) -> bool:
         """Whether the watch is over."""
-        newest = (_asked(self.queue.resources) or [None])[-1]
-        if self.resource and (newest is None or newest.state == "DELETING"):
+        resources = _asked(self.queue.resources)
+        newest, ours = (resources or [None])[-1], [r for r in resources if r.name == self.resource]
+        if self.resource and (not ours or ours[0].deleted):
             raise UserError(f"{self.resource} has been deleted.")
         if newest and newest.state == "FAILED" and self.resource == newest.name != self.started:
             raise UserError(f"{newest.name} was not granted: {json.dumps(newest.about['state'])}")
@@ -218,8 +231,8 @@ class _Watch:
         workers = _asked(self.queue.workers, newest.name)
         if not workers:
             raise _Silence(f"No worker of {newest.name} said how it is.")
-        states, ours = {w.state for w in workers}, tpu_worker.digest(self.job)
-        if any(w.state == "running" and w.job != ours for w in workers):
+        states, job = {w.state for w in workers}, tpu_worker.digest(self.job)
+        if any(w.state == "running" and w.job != job for w in workers):
             raise UserError(
                 f"{newest.name} is running another job. Stop it, or use another --name."
             )
@@ -234,6 +247,8 @@ class _Watch:
         )
         if "running" in states and states <= {"running", done}:
             self._say(f"The job is running on {name}.")
+            self.quiet += 1
+            self.crashes *= self.quiet < _HOUR
             return self.request.detach
         if states == {done} or "stopped" in states:
             logger.info("The job %s.", "is done" if states == {done} else "was stopped")
@@ -244,6 +259,7 @@ class _Watch:
             return True
         # What is still running waits for a host that has gone.
         _asked(self.queue.ssh, name, tpu_worker.stop(60, by_user=False))
+        self.quiet = 0
         self.crashes += not states & {stopped, "idle"}
         if refused in states or self.crashes > self.request.restarts:
             self.queue.remind(name)
@@ -257,12 +273,15 @@ class _Watch:
         logger.info("Installing on %s.", name)
         try:
             self._start(name)
-        except UserError:
+        except UserError as error:
             if any(r.name == name and r.state in _GONE for r in _asked(self.queue.resources)):
                 return False
+            self.installs += 1
+            if self.started and self.installs < _MOST_INSTALLS:  # The same code has run before.
+                raise _Silence(str(error)) from error
             self.queue.remind(name)
             raise
-        self.started = name
+        self.started, self.installs = name, 0
         logger.info(
             f"Started. `vitjax launch tpu logs --name {self.queue.name}` shows how it goes."
         )
@@ -274,14 +293,13 @@ class _Watch:
         self.queue.ssh(name, tpu_worker.start(self.job))
 
     def _replace(self, gone: Resource | None) -> None:
-        if gone:
-            logger.info("%s is %s.", gone.name, gone.state)
-            if self.request.delete and gone.state != "DELETING":
+        self.resource, self.number = None, max(self.number, gone.number + 1 if gone else 1)
+        if gone and not gone.deleted:
+            if self.request.delete:
                 _asked(self._delete, gone.name)
-            elif gone.state != "DELETING":
-                logger.info("It counts against your quota until it is deleted, as --delete does.")
-        self.resource = None
-        self.resource = self._create(gone.number + 1 if gone else 1)
+            quota = " It counts against your quota until it is deleted." * (not self.request.delete)
+            self._say(f"{gone.name} is {gone.state}.{quota}")
+        self.resource = _asked(self._create, self.number)
 
     def _create(self, number: int) -> str:
         request, name = self.request, self.queue.name + f"-r{number}" * (number > 1)
@@ -301,6 +319,11 @@ class _Watch:
 
     def _check_type(self, resource: Resource) -> None:
         nodes = resource.about.get("tpu", {}).get("nodeSpec", [])
+        counts = (node.get("multisliceParams", {}).get("nodeCount", 1) for node in nodes)
+        if nodes and (count := sum(counts)) != (wanted := self.request.topology.slices):
+            raise UserError(
+                f"{resource.name} has {count} slices, not {wanted}. Use another --name."
+            )
         for found in {node.get("node", {}).get("acceleratorType") for node in nodes} - {None}:
             if found != self.request.accelerator:
                 raise UserError(

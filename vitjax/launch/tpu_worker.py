@@ -10,7 +10,7 @@ import shlex
 from typing import NamedTuple
 
 from vitjax.launch import bundle
-from vitjax.launch.job import Job
+from vitjax.launch.job import Exit, Job
 
 ARCHIVE = "vitjax-code.tar.gz"
 _ENTER = "mkdir -p ~/vitjax && cd ~/vitjax"
@@ -42,7 +42,7 @@ def read_statuses(output: str) -> list[Status]:
 def _commands(job: Job) -> str:
     settings = [f"{name}={value}" for name, value in bundle.environment().items()]
     python = ["env", *settings, "../venv/bin/python", "-u", "-m", "vitjax"]
-    return " && ".join(shlex.join([*python, *bundle.shipped(job, run)]) for run in job.runs)
+    return "\n".join(shlex.join(["run", *python, *bundle.shipped(job, r)]) for r in job.runs)
 
 
 def digest(job: Job) -> str:
@@ -51,9 +51,12 @@ def digest(job: Job) -> str:
 
 def start(job: Job) -> str:
     """gcloud repeats a command whose connection breaks, so a second start must do nothing."""
-    script = f"""echo $$ > pid
-cd code && {_commands(job)}
-status=$?; cd ~/vitjax
+    # A sweep goes on past a run that is refused or diverges, and past nothing else.
+    script = f"""echo $$ > pid; status=0
+run() {{ (( status > {Exit.REFUSED} )) || {{ "$@" || status=$?; }}; }}
+cd code
+{_commands(job)}
+cd ~/vitjax
 if [ $status != 0 ] && [ -e stop ]; then status=stopped; fi; echo $status > exit"""
     return f"""{_ENTER} || exit 1
 exec 9> lock; flock -w 2 9 || exit 0

@@ -16,7 +16,7 @@ import orbax.checkpoint as ocp
 from etils import epath
 from orbax.checkpoint import checkpoint_managers
 
-from vitjax.errors import UserError, unknown
+from vitjax.errors import Outage, UserError, may_pass, unknown
 from vitjax.paths import read_json, resolved, unused_path, write_text
 from vitjax.training import hosts
 from vitjax.training.step import State
@@ -134,6 +134,8 @@ class Checkpoints:
             try:
                 state, progress = self._read(step, shapes)
             except UserError as error:
+                if may_pass(error):
+                    raise
                 problems[step] = error
                 continue
             if problems:
@@ -143,6 +145,8 @@ class Checkpoints:
             return state, progress
         if problems:
             raise UserError(f"{problems[steps[-1]]} There is no older one that can be read.")
+        if self._manager.all_steps():  # Starting afresh would delete them.
+            raise Outage(f"Cannot tell which checkpoints of {self._folder} are whole.")
         return None
 
     def _read(self, step: int, shapes: State) -> tuple[State, Progress]:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import threading
 from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from pathlib import Path
@@ -28,6 +29,10 @@ type Variables = dict[str, Any]
 _USUAL_INPUT = 2**20
 
 logger = logging.getLogger(__name__)
+
+
+class CutShort(Exception):
+    """An evaluation was asked to stop."""
 
 
 class _Items(Source):
@@ -66,9 +71,10 @@ class Evaluator:
         source: Source,
         batch_size: int | None = None,
         out: Path | None = None,
+        stop: threading.Event | None = None,
     ) -> dict[str, float]:
         """With `out`, it also leaves the results in that folder, in the benchmark's format."""
-        measures = self._collect(True, variables, source, batch_size or self.batch_size)
+        measures = self._collect(True, variables, source, batch_size or self.batch_size, stop)
 
         def conclude() -> dict[str, float]:
             if out:
@@ -114,8 +120,15 @@ class Evaluator:
         rows = self.task.measure(outputs, batch) if measure else outputs
         return (rows, jnp.stack(finite).all(0)), state
 
-    def _collect(self, measure: bool, variables: Variables, source: Source, size: int) -> Any:
-        indices, stream = self._batches(source, size)
+    def _collect(
+        self,
+        measure: bool,
+        variables: Variables,
+        source: Source,
+        size: int,
+        stop: threading.Event | None = None,
+    ) -> Any:
+        indices, stream = self._batches(source, size, stop)
         results, state, quiet = [], None, None if hosts.is_lead() else True
         progress = tqdm(stream, "evaluating", len(indices), leave=False, delay=3, disable=quiet)
         with jax.set_mesh(self.mesh), contextlib.closing(stream):
@@ -124,13 +137,17 @@ class Evaluator:
                 results.append(result)
                 if len(results) > 1:  # Stay one batch ahead of the device, and no more.
                     results[-2] = jax.device_get(results[-2])
+        if len(results) < len(indices):
+            raise CutShort
         order = np.argsort(indices, axis=None)[-len(source) :]
         rows, finite = jax.tree.map(lambda *parts: np.concatenate(parts)[order], *results)
         if not finite.all():
             raise NotFinite(f"The model's output for example {finite.argmin()} is not finite.")
         return rows
 
-    def _batches(self, source: Source, size: int) -> tuple[np.ndarray, Generator[Batch]]:
+    def _batches(
+        self, source: Source, size: int, stop: threading.Event | None = None
+    ) -> tuple[np.ndarray, Generator[Batch]]:
         shards, task = sharding.batch_shards(self.mesh), self.task
         size = -(-size // shards) * shards
         buckets = None
@@ -154,4 +171,4 @@ class Evaluator:
         rows = sharding.local_rows(self.mesh, size)
         stream = batches(read, range(len(indices)), rows, self.workers, source.remote)
         placed = (sharding.to_devices(batch, self.mesh, size) for batch in stream)
-        return indices, hosts.in_step(placed, self.mesh)
+        return indices, hosts.in_step(placed, self.mesh, stop)

@@ -19,7 +19,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 
 import vitjax
-from vitjax.errors import UserError, listing
+from vitjax.errors import Outage, UserError, listing, may_pass
 from vitjax.records import flatten
 
 _JOINING_SECONDS = 900
@@ -82,12 +82,12 @@ def together() -> Iterator[None]:
 
 
 def _raise_any(failure: Exception | None) -> None:
-    messages = gather(failure and str(failure))
+    reports = gather(failure and (str(failure), may_pass(failure)))
     if failure:
         raise failure
-    for host, message in enumerate(messages):
-        if message is not None:
-            raise UserError(f"On host {host}: {message}")
+    for host, report in enumerate(reports):
+        if report:
+            raise (Outage if report[1] else UserError)(f"On host {host}: {report[0]}")
 
 
 def on_lead(work: Callable[[], Any]) -> Any:

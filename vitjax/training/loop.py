@@ -20,7 +20,7 @@ from vitjax.training import hosts, sharding
 from vitjax.training.batches import TrainingBatches
 from vitjax.training.checkpoints import Checkpoints, Progress
 from vitjax.training.compilation import CompiledStep
-from vitjax.training.evaluation import Evaluator
+from vitjax.training.evaluation import CutShort, Evaluator
 from vitjax.training.progress_bar import ProgressBar
 from vitjax.training.reports import Reports
 from vitjax.training.settings import Experiment
@@ -46,12 +46,7 @@ class Trainer:
     ) -> None:
         self.task, self.experiment, self.mesh = task, experiment, mesh
         self.sources, self.held_out = sources, held_out
-        shards = sharding.batch_shards(self.mesh)
-        if experiment.batch_size % (shards * (experiment.accumulate or 1)):
-            raise UserError(
-                f"batch_size={experiment.batch_size} must be a multiple of the {shards} devices "
-                f"that share a batch, times accumulate={experiment.accumulate or 1}."
-            )
+        sharding.check_batch(experiment, mesh)
         self.stepper = Stepper(task, experiment)
         shapes = jax.eval_shape(self.stepper.start, self.stepper.shapes)
         self.shardings = sharding.state_shardings(shapes, self.mesh)
@@ -105,10 +100,10 @@ class Trainer:
                 if hosts.is_lead():
                     reports = stack.enter_context(Reports(workdir, progress.step))
             stack.enter_context(jax.set_mesh(self.mesh))
-            run = _Run(self, state, progress, checkpoints, reports)
+            run = _Run(self, state, progress, checkpoints, reports, stop)
             del state, restored
-            run.to_the_end(stop, profile)
-        if progress.step != self.experiment.steps:
+            finished = run.to_the_end(profile)
+        if not finished:
             logger.info("Saved step %d. The same command resumes the run.", progress.step)
             raise KeyboardInterrupt
         return run.state, progress
@@ -124,38 +119,43 @@ class _Run:
         progress: Progress,
         checkpoints: Checkpoints,
         reports: Reports | None,
+        stop: threading.Event,
     ) -> None:
         self.trainer, self.state, self.progress = trainer, state, progress
-        self.checkpoints, self.reports = checkpoints, reports
+        self.checkpoints, self.reports, self.stop = checkpoints, reports, stop
         self.logs: Logs = {}
         e = self.experiment = trainer.experiment
         assert e.steps is not None
         self.steps = range(progress.step, e.steps)
         self.bar = ProgressBar(progress.step, e.steps, e.batch_size, shown=hosts.is_lead())
 
-    def to_the_end(self, stop: threading.Event, profile: bool) -> None:
-        """Or until any host is asked to `stop`. Either way, the last step is saved."""
+    def to_the_end(self, profile: bool) -> bool:
+        """False if any host is asked to `stop` before it. Either way, the last step is saved."""
         trainer, stream = self.trainer, self.trainer.batches(self.steps)
         profiled = _PROFILED if len(self.steps) >= _PROFILED.stop else range(len(self.steps))[-5:]
         with contextlib.closing(self.bar), contextlib.closing(stream):
             try:
                 self._report()  # A resumed run may still owe this step's evaluation.
-                for count, batch in enumerate(hosts.in_step(stream, trainer.mesh, stop)):
+                for count, batch in enumerate(hosts.in_step(stream, trainer.mesh, self.stop)):
                     if profile and self.reports and count in (profiled.start, profiled.stop):
                         jax.block_until_ready(self.logs)
                         self.reports.profile(count in profiled)
                     self._advance(batch)
                     self._report()
                     self.checkpoints.check()
+                finished = self.progress.step == self.steps.stop
+            except CutShort:
+                finished = False
             except NotFinite:
                 raise
-            except UserError:  # A bad file must not cost the steps that are done.
+            except (UserError, OSError):  # A bad file must not cost the steps that are done.
                 if self.logs and not self.checkpoints.failed:
                     self._save()
                 raise
-            if self.progress.step < self.steps.stop:
+            if not finished:
                 self._save()
         self.checkpoints.wait()
+        return finished
 
     def _advance(self, batch: Batch) -> None:
         progress = self.progress
@@ -191,7 +191,7 @@ class _Run:
                 _finite(step, self.logs)
                 with self.bar.paused():
                     row |= self._evaluate()
-        except UserError:
+        except (UserError, OSError, CutShort):
             self._write(row)
             raise
         self._write(row)
@@ -208,7 +208,9 @@ class _Run:
         trainer, state, progress, task = self.trainer, self.state, self.progress, self.trainer.task
         assert trainer.held_out is not None
         try:
-            progress.metrics = trainer.evaluator.evaluate(state.for_evaluation, trainer.held_out)
+            progress.metrics = trainer.evaluator.evaluate(
+                state.for_evaluation, trainer.held_out, stop=self.stop
+            )
         except UserError as error:
             raise type(error)(f"Evaluation at step {progress.step} failed. {error}") from error
         progress.evaluated_step = progress.step

@@ -15,7 +15,8 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
-from vitjax.errors import UserError
+from vitjax.errors import UserError, may_pass
+from vitjax.locks import check_held
 from vitjax.paths import is_remote, replacing, upload, write_text
 
 _REDRAW_SECONDS = 120
@@ -46,18 +47,27 @@ class Reports(contextlib.AbstractContextManager["Reports"]):
             self._rewrite()
         else:
             self._rows.append({"step": step, **values})
+            self._torn = True
             with self._path.open("a") as file:
                 file.write(json.dumps(self._rows[-1]) + "\n")
+            self._torn = False
         for name, value in values.items():
             self._event(step, summary=scalar(name, value))
         if time.monotonic() - self._drawn > _REDRAW_SECONDS:
             self._draw()
         if time.monotonic() - self._flushed > _UPLOAD_SECONDS:
-            self.flush()
+            try:
+                self.flush()
+            except Exception as error:
+                if not may_pass(error):
+                    raise
 
     def flush(self) -> None:
         """Makes what has been written last, as it must before a checkpoint does."""
         self._flushed = time.monotonic()
+        check_held(self._workdir)
+        if self._torn:
+            self._rewrite()
         self._board.flush()
         with self._path.open("rb") as file:
             os.fsync(file)
@@ -76,7 +86,7 @@ class Reports(contextlib.AbstractContextManager["Reports"]):
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         # A disk that is too full for the picture must not hide why the run stopped.
         with (
-            contextlib.suppress(OSError) if failure else contextlib.nullcontext(),
+            contextlib.suppress(Exception) if failure else contextlib.nullcontext(),
             self._scratch or contextlib.nullcontext(),
             contextlib.closing(self._board),
         ):
@@ -86,6 +96,7 @@ class Reports(contextlib.AbstractContextManager["Reports"]):
 
     def _rewrite(self) -> None:
         write_text(self._path, "".join(json.dumps(row) + "\n" for row in self._rows))
+        self._torn = False
 
     def _event(self, step: int, **content: Any) -> None:
         self._board.write_event(Event(wall_time=time.time(), step=step, **content))

@@ -18,7 +18,7 @@ from jax.sharding import AbstractDevice, AbstractMesh, AxisType, Mesh, NamedShar
 from vitjax.errors import UserError
 from vitjax.hardware import Topology
 from vitjax.ops.dispatch import TENSOR_AXIS
-from vitjax.training.settings import MeshShape
+from vitjax.training.settings import Experiment, MeshShape
 
 BATCH_AXES = ("data", "fsdp")
 _AXES, _AUTO = (*BATCH_AXES, TENSOR_AXIS), (AxisType.Auto,) * 3
@@ -82,6 +82,15 @@ def imagined_mesh(shape: MeshShape, topology: Topology) -> AbstractMesh:
 
 def batch_shards(mesh: Mesh) -> int:
     return math.prod(mesh.shape[axis] for axis in BATCH_AXES)
+
+
+def check_batch(experiment: Experiment, mesh: Any) -> None:
+    size, shards, pieces = experiment.batch_size, batch_shards(mesh), experiment.accumulate or 1
+    if size % (shards * pieces):
+        raise UserError(
+            f"batch_size={size} must be a multiple of the {shards} devices that share a batch, "
+            f"times accumulate={pieces}."
+        )
 
 
 def batch_sharding(mesh: Mesh) -> NamedSharding:

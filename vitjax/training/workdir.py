@@ -47,7 +47,9 @@ def claim(path: Path, record: dict[str, Any]) -> Iterator[None]:
     text = json.dumps({"vitjax_format": FORMAT, **record}, indent=1)
 
     def take() -> None:
-        if path.is_file():
+        if is_remote(path) and set("#?*[]") & set(str(path)):
+            raise UserError(f"The storage libraries misread # ? * [ and ] in a workdir: {path}")
+        if not is_remote(path) and path.is_file():
             raise UserError(f"The workdir {path} is a file.")
         shown = [p.name for p in inside(path) if not p.name.startswith(".")]
         if shown and not is_workdir(path):
