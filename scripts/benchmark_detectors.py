@@ -9,16 +9,11 @@ two.
 """
 
 import argparse
-import multiprocessing
-import resource
-import time
 from collections.abc import Callable
-from multiprocessing.connection import Connection
-from typing import Any
 
 import numpy as np
 
-from scripts.timing import alternate
+from scripts.timing import apart
 
 OBJECTS = 7
 """In each image, as in COCO on average."""
@@ -39,11 +34,14 @@ def ours(system: str, work: str, options: argparse.Namespace) -> Callable[[], ob
     from vitjax.ops import boxes
     from vitjax.records import structure
     from vitjax.tasks import Scope
+    from vitjax.training import cpu_memory
     from vitjax.training.compilation import CompiledStep
     from vitjax.training.settings import Experiment, MeshShape
     from vitjax.training.sharding import make_mesh
     from vitjax.training.step import Stepper
 
+    if work == "training":
+        cpu_memory.run_on_calling_thread()
     jax.config.update("jax_platforms", "cpu")
     inner = 0.1 * options.all_dropout
     model = vitjax.create_model(system, attention_dropout=inner, mlp_dropout=inner)
@@ -108,36 +106,12 @@ def theirs(system: str, work: str, options: argparse.Namespace) -> Callable[[], 
     return train
 
 
-def _serve(pipe: Connection, side: Callable[..., Any], *arguments: Any) -> None:
-    """Runs once each time that it is asked. Answers with the seconds, and its peak bytes so far."""
-    start, run = time.perf_counter(), None
-    while pipe.recv():
-        run = run or side(*arguments)
-        run()
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        pipe.send((time.perf_counter() - start, peak))
-
-
 def compare(system: str, work: str, options: argparse.Namespace) -> str:
-    context, sides, answers, pipes = multiprocessing.get_context("spawn"), {}, {}, []
-    for side in (ours, theirs):
-        near, far = context.Pipe()
-        context.Process(target=_serve, args=(far, side, system, work, options), daemon=True).start()
-        far.close()
-        pipes.append(near)
-
-        def ask(pipe: Connection = near, name: str = side.__name__) -> None:
-            pipe.send(True)
-            answers.setdefault(name, []).append(pipe.recv())
-
-        sides[side.__name__] = ask
-    mine, peer = alternate(sides, options.rounds, warm_up=1).values()
-    for pipe in pipes:
-        pipe.send(False)
-    peaks = " | ".join(f"{own[-1][1] / 1e9:.1f}" for own in answers.values())
-    firsts = ", ".join(f"{own[0][0]:.0f}" for own in answers.values())
+    mine, peer = apart((ours, theirs), (system, work, options), options.rounds)
     return (
-        f"| {system} | {work} | {mine:.2f} | {peer:.2f} | {peer / mine:.2f}x | {peaks} | {firsts} |"
+        f"| {system} | {work} | {mine.seconds:.2f} | {peer.seconds:.2f} | "
+        f"{peer.seconds / mine.seconds:.2f}x | {mine.peak / 1e9:.1f} | {peer.peak / 1e9:.1f} | "
+        f"{mine.first:.0f}, {peer.first:.0f} |"
     )
 
 

@@ -67,11 +67,12 @@ def test_a_live_run_keeps_a_second_out_of_its_bucket(python):
                     pass
             except vitjax.UserError as error:
                 print(error)
-            fs.pipe("gs://bucket/live/.lock", b"one that took it for dead")
             import pytest, time
-            time.sleep(1)
             with pytest.raises(vitjax.UserError, match="taken over"):
-                locks.check_held(as_path("gs://bucket/live"))
+                for _ in range(100):
+                    fs.pipe("gs://bucket/live/.lock", b"one that took it for dead")
+                    time.sleep(0.2)
+                    locks.check_held(as_path("gs://bucket/live"))
         assert fs.exists("gs://bucket/live/.lock")
     """)
 

@@ -136,7 +136,8 @@ def test_sigterm_does_not_wait_for_an_evaluation_which_is_made_up_later(tmp_path
 
 @pytest.mark.slow
 def test_sigterm_to_the_loaders_processes_too_still_saves(command, tmp_path):
-    options = ("--config.workers=1", "--config.steps=100000", "--config.checkpoint_every=1000")
+    options = ("--config.workers=1", "--config.steps=100000", "--config.checkpoint_every=200")
+    options += ("--config.eval_every=100000",)
     process = command("train", TOY, "--workdir", tmp_path, *options, wait=False)
     wait_for(lambda: saved_steps(tmp_path), process)
     workers = psutil.Process(process.pid).children()

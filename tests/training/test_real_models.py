@@ -108,7 +108,7 @@ def test_parameters_and_moments_are_really_split():
 
 def test_a_cpu_splits_large_batches_unasked_but_never_under_batch_norm():
     data = [ImageArrays(None, np.zeros(9), "ab")]
-    assert trainer_for("swin:tiny", {}, data).stepper.pieces == 1024 // 8 // 2
+    assert trainer_for("swin:tiny", {}, data).stepper.pieces == 1024 // 8 // 8
     assert trainer_for("swin:smoke", {}, data).stepper.pieces == 1
     assert trainer_for("resnet:50", {}, data).stepper.pieces == 1
 

@@ -22,7 +22,7 @@ from vitjax.ops.dispatch import target_device
 from vitjax.paths import Location, as_path, replacing
 from vitjax.records import structure
 from vitjax.tasks import Task
-from vitjax.training import hosts
+from vitjax.training import cpu_memory, hosts
 from vitjax.training.loop import Trainer
 from vitjax.training.optimizer import peak_rate, warmup_steps
 from vitjax.training.settings import Experiment
@@ -53,6 +53,7 @@ def train(
       profile: whether to leave an XProf trace of five steps in the workdir.
     """
     use_compilation_cache()
+    cpu_memory.run_on_calling_thread()
     configured = configure(experiment, data, init, overrides)
     workdir = as_path(workdir or default_workdir(experiment))
     with hosts.together():

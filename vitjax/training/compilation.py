@@ -1,7 +1,5 @@
 """The step as it runs: compiled for each shape of batch, with its work counted."""
 
-import ctypes
-import platform
 from typing import Any
 
 import jax
@@ -10,7 +8,7 @@ from jax.sharding import Mesh
 from vitjax.hardware import peak_flops
 from vitjax.ops.cost import flops
 from vitjax.ops.dispatch import target_device
-from vitjax.training import sharding
+from vitjax.training import cpu_memory, sharding
 from vitjax.training.step import Logs, State, Stepper
 
 
@@ -25,10 +23,9 @@ class CompiledStep:
         if (shapes := tuple(x.shape for x in jax.tree.leaves(batch))) not in self._flops:
             traced = self.jitted.trace(state, batch, *rest)
             self._flops[shapes] = flops(traced.jaxpr.jaxpr) if self._peak else 0
-            if self._device.platform == "cpu" and platform.libc_ver()[0] == "glibc":
-                # Compiling takes hundreds of megabytes, which glibc would keep beside the step's.
-                traced.lower().compile()
-                ctypes.CDLL(None).malloc_trim(0)
+            if self._device.platform == "cpu":
+                memory = traced.lower().compile().memory_analysis()
+                cpu_memory.keep(memory.temp_size_in_bytes if memory else 0)
         if self._peak:
             self._recent.append(self._flops[shapes])
         return self.jitted(state, batch, *rest)

@@ -19,7 +19,7 @@ from vitjax.training.settings import Experiment, Optimizer
 type Variables = dict[str, Any]
 type Logs = dict[str, Array]
 
-_CPU_ACTIVATIONS = 50_000_000
+_CPU_ACTIVATIONS = 160_000_000
 
 
 class State(NamedTuple):
@@ -61,8 +61,8 @@ class Stepper:
         }
 
     def _fastest_pieces(self, activations: int) -> int:
-        """Splits a CPU's batch where that cannot change the result. Larger pieces would spend a
-        quarter of each step on fresh pages of memory, and might not fit at all."""
+        """Splits a CPU's batch where that cannot change the result. Larger pieces would need more
+        memory than `cpu_memory` keeps, and might not fit at all."""
         if target_device().platform != "cpu" or not (self.task.separable and self.stateless):
             return 1
         share = max(self.experiment.batch_size // jax.device_count(), 1)
