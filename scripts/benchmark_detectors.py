@@ -37,7 +37,7 @@ def ours(system: str, work: str, options: argparse.Namespace) -> Callable[[], ob
     from vitjax.training import cpu_memory
     from vitjax.training.compilation import CompiledStep
     from vitjax.training.settings import Experiment, MeshShape
-    from vitjax.training.sharding import make_mesh
+    from vitjax.training.sharding import make_mesh, replicated
     from vitjax.training.step import Stepper
 
     if work == "training":
@@ -63,10 +63,9 @@ def ours(system: str, work: str, options: argparse.Namespace) -> Callable[[], ob
             lambda v, batch: task.infer(Scope(stepper.modules, v, jax.random.key(0)), batch)
         )
         return lambda: jax.block_until_ready(infer(variables, batch))
-    state, step = (
-        jax.jit(stepper.start, donate_argnums=0)(variables),
-        CompiledStep(stepper, None, make_mesh(MeshShape())),
-    )
+    everywhere = replicated(mesh := make_mesh(MeshShape()))
+    state = jax.jit(stepper.start, donate_argnums=0, out_shardings=everywhere)(variables)
+    step = CompiledStep(stepper, everywhere, mesh)
 
     def train() -> None:
         nonlocal state

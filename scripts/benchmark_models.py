@@ -21,7 +21,7 @@ from vitjax.tasks.classification.task import Classification, ClassificationSetti
 from vitjax.training import cpu_memory
 from vitjax.training.compilation import CompiledStep
 from vitjax.training.settings import Experiment, MeshShape, Optimizer
-from vitjax.training.sharding import make_mesh
+from vitjax.training.sharding import make_mesh, replicated
 from vitjax.training.step import Stepper
 
 PEERS = {
@@ -61,10 +61,9 @@ def ours(name: str, batch: int, work: str) -> Callable[[], object]:
     if work == "inference":
         apply, x = jax.jit(model.apply), jax.device_put(images)
         return lambda: apply(variables["model"], x).block_until_ready()
-    state, step = (
-        jax.jit(stepper.start)(variables),
-        CompiledStep(stepper, None, make_mesh(MeshShape())),
-    )
+    everywhere = replicated(mesh := make_mesh(MeshShape()))
+    state = jax.jit(stepper.start, out_shardings=everywhere)(variables)
+    step = CompiledStep(stepper, everywhere, mesh)
     examples = jax.device_put(
         {"image": pixels, "label": labels, "erased": np.zeros((batch, 4), int)}
     )

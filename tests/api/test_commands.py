@@ -201,7 +201,9 @@ def test_literals_parse_to_themselves(value):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.acceptance)]
+)
 def test_a_stopped_run_resumes_to_the_same_numbers(number, command, tmp_path):
     arguments = ["train", "swin:smoke", "--config.steps=120", "--config.log_every=1"]
     arguments += ["--config.checkpoint_every=20", "--config.task.augmentation.randaugment=timm"]

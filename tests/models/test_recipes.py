@@ -93,6 +93,7 @@ def structure_of(task):
 @pytest.mark.parametrize("name", quick(vitjax.list_experiments(), ["swin:tiny"]))
 def test_full_size_step_traces(name):
     trainer = trainer_for(name)
+    trainer.stepper.pieces = trainer.experiment.accumulate or 1  # As on an accelerator.
     example = trainer.task.training_example(trainer.sources[0][0], np.random.default_rng(0))
     if trainer.task.sized:
         example = trainer.task.pad(example, trainer.task.bucket(example["image"].shape[:2]))

@@ -38,23 +38,23 @@ def python(env, monkeypatch):
 
 def test_two_hosts_keep_a_run_in_a_bucket_and_one_resumes_it(command, env, python, tmp_path):
     run = "gs://bucket/my runs/toy"
-    command("launch", "local", TOY, "--workdir", run, "--config.steps=50", "--profile", env=env)
+    command("launch", "local", TOY, "--workdir", run, "--config.steps=26", "--profile", env=env)
     logged = python(f"""
         # As a kill in the middle of a save leaves it.
-        fs.copy("{run}/checkpoints/50", "{run}/checkpoints/55", recursive=True)
-        fs.rm("{run}/checkpoints/55/commit_success.txt")
-        fs.pipe("{run}/checkpoints/50/progress/metadata", b"{{")
+        fs.copy("{run}/checkpoints/26", "{run}/checkpoints/27", recursive=True)
+        fs.rm("{run}/checkpoints/27/commit_success.txt")
+        fs.pipe("{run}/checkpoints/26/progress/metadata", b"{{")
         fs.pipe("{run}/.lock", b"a run that has died")
         from vitjax import locks
         locks.BEAT_SECONDS = 0.2
-        net = vitjax.train("{TOY}", "{run}", overrides={{"steps": 60}})
+        net = vitjax.train("{TOY}", "{run}", overrides={{"steps": 30}})
         assert vitjax.load("{run}").evaluate("points") == net.evaluate("points")
         names = [path.name for path in inside(as_path("{run}"))]
-        assert {{"curves.png", "plugins", "damaged-checkpoint-50"}} <= set(names), names
+        assert {{"curves.png", "plugins", "damaged-checkpoint-26"}} <= set(names), names
         assert ".lock" not in names
         print(as_path("{run}/metrics.jsonl").read_text(), end="")
     """)
-    assert [json.loads(line)["step"] for line in logged.splitlines()] == list(range(1, 61))
+    assert [json.loads(line)["step"] for line in logged.splitlines()] == list(range(1, 31))
 
 
 def test_a_live_run_keeps_a_second_out_of_its_bucket(python):

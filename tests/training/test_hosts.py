@@ -69,7 +69,7 @@ def test_sigterm_to_one_host_saves_all_and_any_devices_go_on(command, tmp_path):
     step = saved_steps(run)[-1]
     assert launcher.returncode == 130
     assert errors.count(f"Saved step {step}.") == 1
-    assert rows(run)[-1]["step"] == step < 400
+    assert rows(run)[-1]["step"] == step < 150
     # A host reads half of each batch, and a few batches ahead.
     for host in "01":
         assert (

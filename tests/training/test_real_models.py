@@ -70,10 +70,8 @@ def losses(workdir):
     ("system", "meshes"),
     [
         ("swin", [(2, 2)]),
-        *(
-            pytest.param(s, [(1, 1), (8, 1), (1, 4)], marks=pytest.mark.slow)
-            for s in ("swin", "vit")
-        ),
+        pytest.param("vit", [(1, 1), (8, 1), (1, 4)], marks=pytest.mark.slow),
+        pytest.param("swin", [(1, 1), (8, 1), (1, 4)], marks=pytest.mark.acceptance),
         pytest.param("resnet", [(2, 2)], marks=pytest.mark.slow),
     ],
 )

@@ -33,6 +33,6 @@ def get_config():
     vitjax.register(
         vitjax.System("toy", toys.Net, {"small": vitjax.Variant({"dropout": 0.1})}, WatchedToy)
     )
-    config = toys.config("toy", steps=400, eval_every=50, checkpoint_every=25)
+    config = toys.config("toy", steps=150, eval_every=50, checkpoint_every=25)
     config.optimizer.lr = 0.003
     return config

@@ -13,7 +13,7 @@ from vitjax.training.step import Logs, State, Stepper
 
 
 class CompiledStep:
-    def __init__(self, stepper: Stepper, shardings: State | None, mesh: Mesh) -> None:
+    def __init__(self, stepper: Stepper, shardings: Any, mesh: Mesh) -> None:
         places = (shardings, sharding.replicated(mesh))
         self.jitted = jax.jit(stepper, donate_argnums=0, out_shardings=places)
         self._device, self._flops, self._recent = target_device(), dict[Any, int](), list[int]()
