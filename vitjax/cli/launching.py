@@ -138,8 +138,9 @@ def _kubernetes(options: Namespace) -> None:
 
 def _tpu(options: Namespace) -> None:
     from vitjax.launch import tpu
+    from vitjax.launch.tpu_queue import Queue
 
-    queue, verb = _filled(tpu.Queue, options), options.experiment
+    queue, verb = _filled(Queue, options), options.experiment
     if verb not in _TPU_VERBS:
         request, job = _filled(tpu.Request, options), _job(options)
         tpu.launch(job, dataclasses.replace(queue, name=job.name), request)

@@ -1,129 +1,33 @@
-"""A job on Cloud TPU, through gcloud's queued resources.
+"""Starting a job on Cloud TPU, and starting it again.
 
-A preempted queued resource cannot be started again, so the job's next one takes the next number:
-NAME, NAME-r2, NAME-r3. All that is known of a job is asked of gcloud and the workers, so any
-machine can pick up the watching.
+All that is known of a job is asked of gcloud and the workers, so any machine can take up the watch.
 """
 
 import json
 import logging
-import re
-import shlex
 import shutil
 import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from vitjax.errors import UserError
 from vitjax.hardware import Topology
 from vitjax.launch import bundle, tpu_worker
-from vitjax.launch.job import Exit, Job, call
+from vitjax.launch.job import Exit, Job
+from vitjax.launch.tpu_queue import Queue, Resource
 
 POLL_SECONDS = 30.0
-_SAVING_SECONDS = 300
 _HOUR = 120
 """In polls."""
 _MOST_SILENCES = 24 * _HOUR
 """Polls in a row that may go unanswered, as when a laptop loses its network."""
 _MOST_INSTALLS = 10
 _GONE = ("SUSPENDING", "SUSPENDED", "FAILED", "DELETING")
-_EVERY_WORKER = ("--node=all", "--worker=all")
 
 logger = logging.getLogger(__name__)
-
-
-class Resource(NamedTuple):
-    number: int
-    name: str
-    state: str
-    about: dict[str, Any]
-
-    @property
-    def deleted(self) -> bool:
-        """A user's deletion passes through the same states as a preemption."""
-        by_user = self.about["state"].get("stateInitiator") == "USER"
-        return self.state == "DELETING" or (by_user and self.state.startswith("SUSPEND"))
-
-
-@dataclass(frozen=True)
-class Queue:
-    """The queued resources of one name. `zone` and `project` default to gcloud's own."""
-
-    name: str
-    zone: str | None = None
-    project: str | None = None
-    dry_run: bool = False
-
-    def gcloud(self, *arguments: str, capture: bool = True) -> str:
-        place = [f"--{k}={v}" for k, v in [("zone", self.zone), ("project", self.project)] if v]
-        command = ["gcloud", "compute", "tpus", "queued-resources", *arguments, *place, "--quiet"]
-        if self.dry_run:
-            print(shlex.join(command))
-            return ""
-        return call(command, capture=capture, complaint="Could not prepare all")
-
-    def ssh(self, resource: str, command: str) -> str:
-        return self.gcloud("ssh", resource, *_EVERY_WORKER, f"--command={command}")
-
-    def resources(self) -> list[Resource]:
-        """Oldest first. A dry run supposes that there is one."""
-        listed, found = self.gcloud("list", "--format=json"), []
-        for about in json.loads(listed or "[]"):
-            name = about["name"].rpartition("/")[2]
-            if ours := re.fullmatch(rf"{re.escape(self.name)}(?:-r(\d+))?", name):
-                found.append(Resource(int(ours[1] or 1), name, about["state"]["state"], about))
-        return [Resource(1, self.name, "ACTIVE", {})] if self.dry_run else sorted(found)
-
-    def _known(self) -> list[Resource]:
-        if not (resources := self.resources()):
-            raise UserError(f"There is no queued resource called {self.name}.")
-        return resources
-
-    def _active(self) -> str:
-        if (newest := self._known()[-1]).state != "ACTIVE":
-            raise UserError(f"{newest.name} has no workers: it is {newest.state}.")
-        return newest.name
-
-    def workers(self, resource: str) -> list[tpu_worker.Status]:
-        return tpu_worker.read_statuses(self.ssh(resource, tpu_worker.STATUS))
-
-    def status(self) -> None:
-        for resource in self._known():
-            workers = self.workers(resource.name) if resource.state == "ACTIVE" else []
-            if not self.dry_run:
-                print(f"{resource.name}: {resource.state}")
-            for host, state, _ in workers:
-                print(f"  {host}: {'exited with ' * state.isdecimal()}{state}")
-
-    def logs(self, lines: int = 50, follow: bool = False) -> None:
-        """From every worker, since JAX's lead host need not be gcloud's first."""
-        command = f"--command={tpu_worker.logs(lines, follow)}"
-        self.gcloud("ssh", self._active(), *_EVERY_WORKER, command, capture=False)
-
-    def stop(self) -> None:
-        """The job saves and stops. The slice stays."""
-        self.ssh(name := self._active(), tpu_worker.stop(_SAVING_SECONDS, by_user=True))
-        if not self.dry_run:
-            self.remind(name)
-
-    def delete(self) -> None:
-        """Every queued resource of this name, and so its machines. A running job saves first."""
-        for resource in self._known():
-            if resource.state == "ACTIVE":
-                try:
-                    self.ssh(resource.name, tpu_worker.stop(_SAVING_SECONDS, by_user=True))
-                except UserError as error:
-                    logger.warning("Its job could not be asked to save. %s", error)
-            self.gcloud("delete", resource.name, "--force", capture=False)
-
-    def remind(self, resource: str) -> None:
-        logger.info(
-            f"{resource} is still there, and billed, until "
-            f"`vitjax launch tpu delete --name {self.name}`."
-        )
 
 
 @dataclass(frozen=True)
@@ -196,7 +100,7 @@ class _Watch:
         self._start(self.queue.name)
         if self.request.delete:
             print("# Once it is preempted, or the job is done:")
-            self._delete(self.queue.name)
+            self.queue.remove(self.queue.name)
 
     def run(self) -> None:
         silences = 0
@@ -253,7 +157,7 @@ class _Watch:
         if states == {done} or "stopped" in states:
             logger.info("The job %s.", "is done" if states == {done} else "was stopped")
             if self.request.delete and states == {done}:
-                self._delete(name)
+                self.queue.remove(name)
             else:
                 self.queue.remind(name)
             return True
@@ -288,7 +192,7 @@ class _Watch:
         return self.request.detach
 
     def _start(self, name: str) -> None:
-        self.queue.gcloud("scp", str(self.archive), f"{name}:{tpu_worker.ARCHIVE}", *_EVERY_WORKER)
+        self.queue.copy(name, self.archive)
         self.queue.ssh(name, tpu_worker.INSTALL)
         self.queue.ssh(name, tpu_worker.start(self.job))
 
@@ -296,7 +200,7 @@ class _Watch:
         self.resource, self.number = None, max(self.number, gone.number + 1 if gone else 1)
         if gone and not gone.deleted:
             if self.request.delete:
-                _asked(self._delete, gone.name)
+                _asked(self.queue.remove, gone.name)
             quota = " It counts against your quota until it is deleted." * (not self.request.delete)
             self._say(f"{gone.name} is {gone.state}.{quota}")
         self.resource = _asked(self._create, self.number)
@@ -313,9 +217,6 @@ class _Watch:
             capture=False,
         )
         return name
-
-    def _delete(self, name: str) -> None:
-        self.queue.gcloud("delete", name, "--force", capture=False)
 
     def _check_type(self, resource: Resource) -> None:
         nodes = resource.about.get("tpu", {}).get("nodeSpec", [])
