@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import itertools
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -141,9 +142,9 @@ def _bytes_per_example(trainer: Trainer, topology: Topology, example: Any) -> fl
     rows, stepper = _MARK * trainer.experiment.batch_size, copy.copy(trainer.stepper)
     stepper.experiment, stepper.pieces = dataclasses.replace(stepper.experiment, batch_size=rows), 1
     state = jax.tree.map(lambda x: x.update(sharding=None), trainer.shapes)
-    with jax.sharding.use_abstract_mesh(
-        sharding.imagined_mesh(MeshShape(), Topology(topology.chip, 1))
-    ):
+    alone = sharding.imagined_mesh(MeshShape(), Topology(topology.chip, 1))
+    # So many rows would need 64-bit indices, but this step is never run.
+    with jax.sharding.use_abstract_mesh(alone), warnings.catch_warnings(action="ignore"):
         traced = jax.make_jaxpr(stepper)(state, with_rows(example, rows), *counters(trainer))
 
     def size(value: Any) -> int:
