@@ -70,7 +70,7 @@ def test_an_ambiguous_array_is_refused(array):
     ("content", "cause"),
     [
         (encoded(Image.fromarray(PHOTO), "jpeg")[:800], "truncated"),
-        (b"", "cannot identify"),
+        (b"", "no known format"),
         (b"P6 13100 13100 255 ", "over 170,000,000 pixels"),
         (b"P6 90000 90000 255 ", "exceeds limit"),
     ],

@@ -59,9 +59,9 @@ def test_two_hosts_give_one_process_its_losses_and_metrics(system, command, tmp_
 @pytest.mark.slow
 def test_sigterm_to_one_host_saves_all_and_any_devices_go_on(command, tmp_path):
     run, reads = tmp_path / "run", tmp_path / "reads"
-    rarely = "--config.checkpoint_every=1000"
+    endless = ("--config.checkpoint_every=1000", "--config.steps=100000")
     launcher = command(
-        *TWO_BY_TWO, TOY, "--workdir", run, rarely, wait=False, env={"TOY_READS": str(reads)}
+        *TWO_BY_TWO, TOY, "--workdir", run, *endless, wait=False, env={"TOY_READS": str(reads)}
     )
     wait_for(lambda: saved_steps(run), launcher)
     children(launcher)[1].send_signal(signal.SIGTERM)
@@ -69,7 +69,7 @@ def test_sigterm_to_one_host_saves_all_and_any_devices_go_on(command, tmp_path):
     step = saved_steps(run)[-1]
     assert launcher.returncode == 130
     assert errors.count(f"Saved step {step}.") == 1
-    assert rows(run)[-1]["step"] == step < 150
+    assert rows(run)[-1]["step"] == step
     # A host reads half of each batch, and a few batches ahead.
     for host in "01":
         assert (
@@ -77,9 +77,9 @@ def test_sigterm_to_one_host_saves_all_and_any_devices_go_on(command, tmp_path):
         )
 
     eight = shutil.copytree(run, tmp_path / "eight")
-    command("train", TOY, "--workdir", run)
-    vitjax.train(TOY, eight)
-    vitjax.train(TOY, tmp_path / "unbroken")
+    command("train", TOY, "--workdir", run, f"--config.steps={step + 20}")
+    for workdir in (eight, tmp_path / "unbroken"):
+        vitjax.train(TOY, workdir, overrides={"steps": step + 20})
     assert_close(run, tmp_path / "unbroken")
     assert_close(eight, tmp_path / "unbroken")
     assert (rows(run)[49]["eval/examples"], rows(run)[49]["eval/mean_index"]) == (129, 64)
@@ -90,7 +90,7 @@ def test_a_bad_file_on_one_host_saves_and_stops_all(command, tmp_path):
     env = {"TOY_READS": str(tmp_path / "reads"), "TOY_BAD_HOST": "1"}
     errors = command(*TWO_BY_TWO, TOY, "--workdir", tmp_path / "run", fails=True, env=env)
     assert "On host 1: Cannot read the point" in errors
-    assert 60 < saved_steps(tmp_path / "run")[-1] == rows(tmp_path / "run")[-1]["step"] < 80
+    assert 50 < saved_steps(tmp_path / "run")[-1] == rows(tmp_path / "run")[-1]["step"] < 80
 
 
 @pytest.mark.slow

@@ -34,5 +34,5 @@ def get_config():
         vitjax.System("toy", toys.Net, {"small": vitjax.Variant({"dropout": 0.1})}, WatchedToy)
     )
     config = toys.config("toy", steps=150, eval_every=50, checkpoint_every=25)
-    config.optimizer.lr = 0.003
+    config.optimizer.update(lr=0.003, schedule="constant")
     return config
