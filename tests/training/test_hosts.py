@@ -28,8 +28,13 @@ def children(launcher):
     return sorted(found, key=lambda child: child.environ()["VITJAX_HOST"])
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("system", ["swin", "detr"])
+@pytest.mark.parametrize(
+    "system",
+    [
+        pytest.param("swin", marks=pytest.mark.slow),
+        pytest.param("detr", marks=pytest.mark.acceptance),
+    ],
+)
 def test_two_hosts_give_one_process_its_losses_and_metrics(system, command, tmp_path):
     options = ["--config.steps=4", "--config.log_every=1", "--config.batch_size=8"]
     data = "sklearn:digits"
